@@ -1,0 +1,279 @@
+"""Checks a batch of decisions before any of it is applied, so that a rejection needs no undoing.
+
+What a decision leaves to inheritance or derivation is filled in here, in place.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tenuto.core import checks, requests, retry, search_attributes
+from tenuto.core.run import Run
+from tenuto.core.state import Activity
+from tenuto.core.workflow import Turn
+from tenuto.env import MINUTE
+from tenuto.wire import pb
+from tenuto.wire.errors import BadRequest, Internal, NotFound
+from tenuto.wire.values import attributes, duration, span
+
+CLOSING = (
+    pb.CompleteWorkflowExecutionDecisionAttributes,
+    pb.FailWorkflowExecutionDecisionAttributes,
+    pb.CancelWorkflowExecutionDecisionAttributes,
+    pb.ContinueAsNewWorkflowExecutionDecisionAttributes,
+)
+
+
+class Rejected(Exception):
+    """The batch is discarded, and the decision task fails with this cause."""
+
+    def __init__(self, cause: pb.DecisionTaskFailedCause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+def check(turn: Turn, run: Run, batch: Sequence[pb.Decision]) -> list[Any]:
+    """The attributes of each decision to apply. Raises `Rejected`, `Oversized` or `ApiError`."""
+    checker, accepted, closed = _Checker(turn, run), [], False
+    for decision in batch:
+        what = attributes(decision)
+        if what is None:
+            raise BadRequest("A decision has no attributes, or is of a kind that is not known.")
+        closes = isinstance(what, CLOSING)
+        if closed:
+            if not closes:
+                raise Internal("A decision follows the one that closes the run.")
+            continue
+        rule, cause = _RULES[type(what)]
+        if closes and len(run.buffer) > len(checker.unfired_ids):
+            raise Rejected(
+                pb.DECISION_TASK_FAILED_CAUSE_UNHANDLED_DECISION,
+                "The run cannot close before it has seen the events that arrived meanwhile.",
+            )
+        try:
+            rule(checker, what)
+        except checks.Oversized:
+            raise
+        except BadRequest as error:
+            raise Rejected(cause, str(error)) from None
+        accepted.append(what)
+        closed = closes
+    return accepted
+
+
+def buffered_firing(run: Run, timer_id: str) -> pb.HistoryEvent | None:
+    fired = (e for e in run.buffer if e.timer_fired_event_attributes.timer_id == timer_id)
+    return next(fired, None)
+
+
+class _Checker:
+    __slots__ = ("activities", "run", "timers", "turn", "unfired_ids")
+
+    def __init__(self, turn: Turn, run: Run) -> None:
+        self.turn = turn
+        self.run = run
+        # Ids that earlier decisions of the batch took (True) or freed (False).
+        self.activities: dict[str, bool] = {}
+        self.timers: dict[str, bool] = {}
+        self.unfired_ids: set[str] = set()  # Timers whose buffered firing the batch takes back.
+
+    def domain(self, name: str) -> str:
+        checks.length(name, "domain")
+        try:
+            return self.turn.find_domain(name).name if name else self.turn.domain.name
+        except NotFound as error:
+            raise Internal(str(error)) from None
+
+    def task_list(self, what: Any) -> None:
+        what.task_list.name = what.task_list.name or self.run.facts.task_list
+        checks.task_list(what.task_list.name)
+        checks.enum(what.task_list.kind, pb.TaskListKind, "task list kind")
+
+    def schedule_activity(self, a: pb.ScheduleActivityTaskDecisionAttributes) -> None:
+        activity_id = a.activity_id
+        checks.name(activity_id, "activity id")
+        checks.name(a.activity_type.name, "activity type")
+        self.domain(a.domain)
+        self.task_list(a)
+        _payloads(a, a.input, "activity's input")
+        if a.HasField("retry_policy"):
+            retry.check(a.retry_policy)
+        _derive_timeouts(a, self.run.facts.execution_timeout)
+        if self.activities.get(activity_id, activity_id in self.run.activity_ids):
+            raise Rejected(
+                pb.DECISION_TASK_FAILED_CAUSE_SCHEDULE_ACTIVITY_DUPLICATE_ID,
+                f"Activity {activity_id!r} is already pending.",
+            )
+        self.activities[activity_id] = True
+
+    def cancel_activity(self, a: pb.RequestCancelActivityTaskDecisionAttributes) -> None:
+        checks.name(a.activity_id, "activity id")
+        pending = self.run.get(Activity, self.run.activity_ids.get(a.activity_id, 0))
+        self.activities[a.activity_id] = bool(pending and pending.task.started_at)
+
+    def start_timer(self, a: pb.StartTimerDecisionAttributes) -> None:
+        checks.name(a.timer_id, "timer id")
+        if span(a.start_to_fire_timeout) <= 0:
+            raise BadRequest(f"Timer {a.timer_id!r} needs a duration above 0.")
+        if self.timers.get(a.timer_id, a.timer_id in self.run.timer_ids):
+            raise Rejected(
+                pb.DECISION_TASK_FAILED_CAUSE_START_TIMER_DUPLICATE_ID,
+                f"Timer {a.timer_id!r} is already pending.",
+            )
+        self.timers[a.timer_id] = True
+
+    def cancel_timer(self, a: pb.CancelTimerDecisionAttributes) -> None:
+        checks.name(a.timer_id, "timer id")
+        pending = self.timers.get(a.timer_id, a.timer_id in self.run.timer_ids)
+        if not pending and buffered_firing(self.run, a.timer_id):
+            self.unfired_ids.add(a.timer_id)
+        self.timers[a.timer_id] = False
+
+    def record_marker(self, a: pb.RecordMarkerDecisionAttributes) -> None:
+        checks.name(a.marker_name, "marker name")
+        _payloads(a, a.details, "marker")
+
+    def upsert(self, a: pb.UpsertWorkflowSearchAttributesDecisionAttributes) -> None:
+        if not a.search_attributes.indexed_fields:
+            raise BadRequest("The upsert has no search attributes.")
+        search_attributes.check(a.search_attributes)
+
+    def cancel_external(self, a: Any) -> None:
+        checks.execution(a.workflow_execution)
+        checks.size(len(a.control), "control")
+        a.domain = self.domain(a.domain)
+
+    def signal_external(self, a: pb.SignalExternalWorkflowExecutionDecisionAttributes) -> None:
+        self.cancel_external(a)
+        requests.check_signal(a.signal_name, a.input)
+
+    def new_run(self, a: Any) -> None:
+        facts = self.run.facts
+        checks.name(a.workflow_type.name, "workflow type")
+        self.task_list(a)
+        checks.new_run(a)
+        if span(a.execution_start_to_close_timeout) <= 0:
+            a.execution_start_to_close_timeout.CopyFrom(duration(facts.execution_timeout))
+        if span(a.task_start_to_close_timeout) <= 0:
+            a.task_start_to_close_timeout.CopyFrom(duration(facts.task_timeout))
+
+    def start_child(self, a: pb.StartChildWorkflowExecutionDecisionAttributes) -> None:
+        checks.name(a.workflow_id, "workflow id")
+        checks.size(len(a.control), "control")
+        checks.enum(a.parent_close_policy, pb.ParentClosePolicy, "parent close policy")
+        checks.enum(a.workflow_id_reuse_policy, pb.WorkflowIdReusePolicy, "id reuse policy")
+        a.domain = self.domain(a.domain)
+        a.parent_close_policy = a.parent_close_policy or pb.PARENT_CLOSE_POLICY_TERMINATE
+        self.new_run(a)
+
+    def continue_as_new(self, a: pb.ContinueAsNewWorkflowExecutionDecisionAttributes) -> None:
+        a.workflow_type.name = a.workflow_type.name or self.run.facts.workflow_type
+        if span(a.backoff_start_interval) < 0 or span(a.jitter_start) < 0:
+            raise BadRequest("The next run's backoff and jitter must not be negative.")
+        checks.size(a.failure.ByteSize() + len(a.last_completion_result.data), "last outcome")
+        self.new_run(a)
+
+    def complete(self, a: pb.CompleteWorkflowExecutionDecisionAttributes) -> None:
+        checks.size(len(a.result.data), "workflow's result")
+
+    def fail(self, a: pb.FailWorkflowExecutionDecisionAttributes) -> None:
+        if not a.HasField("failure"):
+            raise BadRequest("The decision to fail has no failure.")
+        checks.size(max(len(a.failure.reason), len(a.failure.details)), "workflow's failure")
+
+    def cancel(self, a: pb.CancelWorkflowExecutionDecisionAttributes) -> None:
+        checks.size(len(a.details.data), "cancellation's details")
+
+
+def _payloads(a: Any, data: pb.Payload, what: str) -> None:
+    checks.size(len(data.data), what)
+    if a.HasField("header"):
+        checks.size(a.header.ByteSize(), "header")
+
+
+def _derive_timeouts(a: pb.ScheduleActivityTaskDecisionAttributes, longest: int) -> None:
+    fields = (
+        a.schedule_to_close_timeout,
+        a.schedule_to_start_timeout,
+        a.start_to_close_timeout,
+        a.heartbeat_timeout,
+    )
+    given = [span(field) for field in fields]
+    if min(given) < 0:
+        raise BadRequest("An activity's timeouts must not be negative.")
+    whole, wait, work, heartbeat = (min(timeout, longest) for timeout in given)
+    if whole:
+        wait, work = wait or whole, work or whole
+    elif wait and work:
+        whole = min(wait + work, longest)
+    else:
+        raise BadRequest(
+            "An activity needs a schedule-to-close timeout, "
+            "or both a schedule-to-start and a start-to-close timeout."
+        )
+    if a.HasField("retry_policy"):
+        policy = a.retry_policy
+        window = min(span(policy.expiration_interval) or longest, longest)
+        whole = max(whole, window)
+        if _WAITED_TOO_LONG not in policy.non_retryable_error_reasons:
+            wait = max(wait, min(window, 30 * MINUTE))
+    for field, old, new in zip(fields, given, (whole, wait, work, heartbeat), strict=True):
+        if new != old:
+            field.CopyFrom(duration(new))
+
+
+_WAITED_TOO_LONG = retry.timeout_reason(pb.TIMEOUT_TYPE_SCHEDULE_TO_START)
+
+_RULES: dict[type, tuple[Callable[[_Checker, Any], None], pb.DecisionTaskFailedCause]] = {
+    pb.ScheduleActivityTaskDecisionAttributes: (
+        _Checker.schedule_activity,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_SCHEDULE_ACTIVITY_ATTRIBUTES,
+    ),
+    pb.RequestCancelActivityTaskDecisionAttributes: (
+        _Checker.cancel_activity,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_REQUEST_CANCEL_ACTIVITY_ATTRIBUTES,
+    ),
+    pb.StartTimerDecisionAttributes: (
+        _Checker.start_timer,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_START_TIMER_ATTRIBUTES,
+    ),
+    pb.CancelTimerDecisionAttributes: (
+        _Checker.cancel_timer,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_CANCEL_TIMER_ATTRIBUTES,
+    ),
+    pb.RecordMarkerDecisionAttributes: (
+        _Checker.record_marker,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_RECORD_MARKER_ATTRIBUTES,
+    ),
+    pb.UpsertWorkflowSearchAttributesDecisionAttributes: (
+        _Checker.upsert,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_SEARCH_ATTRIBUTES,
+    ),
+    pb.RequestCancelExternalWorkflowExecutionDecisionAttributes: (
+        _Checker.cancel_external,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_REQUEST_CANCEL_EXTERNAL_WORKFLOW_EXECUTION_ATTRIBUTES,
+    ),
+    pb.SignalExternalWorkflowExecutionDecisionAttributes: (
+        _Checker.signal_external,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_SIGNAL_WORKFLOW_EXECUTION_ATTRIBUTES,
+    ),
+    pb.StartChildWorkflowExecutionDecisionAttributes: (
+        _Checker.start_child,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_START_CHILD_EXECUTION_ATTRIBUTES,
+    ),
+    pb.ContinueAsNewWorkflowExecutionDecisionAttributes: (
+        _Checker.continue_as_new,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_CONTINUE_AS_NEW_ATTRIBUTES,
+    ),
+    pb.CompleteWorkflowExecutionDecisionAttributes: (
+        _Checker.complete,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_COMPLETE_WORKFLOW_EXECUTION_ATTRIBUTES,
+    ),
+    pb.FailWorkflowExecutionDecisionAttributes: (
+        _Checker.fail,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_FAIL_WORKFLOW_EXECUTION_ATTRIBUTES,
+    ),
+    pb.CancelWorkflowExecutionDecisionAttributes: (
+        _Checker.cancel,
+        pb.DECISION_TASK_FAILED_CAUSE_BAD_CANCEL_WORKFLOW_EXECUTION_ATTRIBUTES,
+    ),
+}

@@ -1,0 +1,78 @@
+"""Checks of the values that requests and decisions carry. Each raises `BadRequest`."""
+
+import re
+from typing import Any
+
+from tenuto.core import cron, retry, search_attributes
+from tenuto.wire import limits, pb
+from tenuto.wire.errors import BadRequest
+
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+_RESERVED = "/__cadence_sys/"
+
+
+class Oversized(BadRequest):
+    """A payload above the limit. In a decision it fails the run, since a retry would not help."""
+
+
+def length(value: str, what: str) -> None:
+    # A character takes at most four bytes, so short names need no encoding.
+    if len(value) * 4 > limits.NAME_BYTES and len(value.encode()) > limits.NAME_BYTES:
+        raise BadRequest(f"The {what} is longer than the limit of {limits.NAME_BYTES} bytes.")
+
+
+def name(value: str, what: str) -> None:
+    if not value:
+        raise BadRequest(f"The {what} is not set.")
+    length(value, what)
+
+
+def task_list(value: str) -> None:
+    name(value, "task list")
+    if value.startswith(_RESERVED):
+        raise BadRequest(f"A task list's name must not start with {_RESERVED}.")
+
+
+def uuid(value: str, what: str) -> None:
+    if not _UUID.fullmatch(value):
+        raise BadRequest(f"The {what} {value[:100]!r} is not a UUID.")
+
+
+def execution(value: pb.WorkflowExecution) -> None:
+    name(value.workflow_id, "workflow id")
+    if value.run_id:
+        uuid(value.run_id, "run id")
+
+
+def size(count: int, what: str) -> None:
+    if count > limits.PAYLOAD_BYTES:
+        raise Oversized(
+            f"The {what} takes {count} bytes, above the limit of {limits.PAYLOAD_BYTES}."
+        )
+
+
+def enum(value: int, kind: Any, what: str) -> None:
+    """An unknown number in history would crash the Go and Java workers that read it."""
+    if value not in kind.DESCRIPTOR.values_by_number:
+        raise BadRequest(f"{value} is not a known {what}.")
+
+
+def new_run(
+    spec: pb.StartWorkflowExecutionRequest
+    | pb.StartChildWorkflowExecutionDecisionAttributes
+    | pb.ContinueAsNewWorkflowExecutionDecisionAttributes,
+) -> None:
+    """What every way of starting a run has in common."""
+    has = spec.HasField
+    size(len(spec.input.data) + (spec.memo.ByteSize() if has("memo") else 0), "input and memo")
+    if has("header"):
+        size(spec.header.ByteSize(), "header")
+    if has("retry_policy"):
+        retry.check(spec.retry_policy)
+    if spec.cron_schedule:
+        length(spec.cron_schedule, "cron schedule")
+        cron.parse(spec.cron_schedule)
+    if spec.cron_overlap_policy:
+        enum(spec.cron_overlap_policy, pb.CronOverlapPolicy, "cron overlap policy")
+    if has("search_attributes"):
+        search_attributes.check(spec.search_attributes)

@@ -1,0 +1,104 @@
+"""Cadence's cron dialect, as a front for cronsim."""
+
+import functools
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from tenuto.env import MILLISECOND, MINUTE, SECOND
+from tenuto.wire.errors import BadRequest
+from tenuto.wire.values import FOREVER
+
+_DESCRIPTORS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_ZONE = re.compile(r"(?:CRON_)?TZ=(\S*)\s+(.*)", re.DOTALL)
+_SPAN = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h)")
+_UNITS = {
+    "ns": 0.001,
+    "us": 1,
+    "µs": 1,
+    "ms": MILLISECOND,
+    "s": SECOND,
+    "m": MINUTE,
+    "h": 60 * MINUTE,
+}
+
+
+@dataclass(frozen=True)
+class Cron:
+    fields: str = ""
+    zone: tzinfo = UTC
+    every: int = 0
+
+    def after(self, time: int) -> int | None:
+        """The first firing that is later than `time`."""
+        if self.every:
+            return time + self.every
+        firing = next(CronSim(self.fields, datetime.fromtimestamp(time // SECOND, self.zone)), None)
+        return None if firing is None else int(firing.timestamp()) * SECOND
+
+    def wait(self, previous: int, now: int, *, catch_up: bool) -> int | None:
+        """From `now` to the firing after `previous`. A missed one is run at once, or skipped."""
+        firing = self.after(previous)
+        if firing is not None and firing < now:
+            if catch_up:
+                return 0
+            if self.every:
+                return (firing - now) % self.every
+            firing = self.after(now - 1)
+        return None if firing is None else firing - now
+
+
+@functools.lru_cache(maxsize=256)
+def parse(spec: str) -> Cron:
+    try:
+        cron = _parse(spec.strip())
+        if cron.after(0) is None:
+            raise ValueError("it never fires")
+    except (CronSimError, ValueError) as error:
+        raise BadRequest(f"The cron schedule {spec!r} is not valid: {error}.") from None
+    return cron
+
+
+def _parse(spec: str) -> Cron:
+    zone: tzinfo = UTC
+    if match := _ZONE.fullmatch(spec):
+        try:
+            zone, spec = ZoneInfo(match[1]), match[2]
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{match[1]!r} is not a time zone") from None
+    if spec.startswith("@every "):
+        text = spec.removeprefix("@every ").strip()
+        if not text or _SPAN.sub("", text):
+            raise ValueError(f"{text!r} is not a duration such as 1h30m")
+        every = sum(round(float(number) * _UNITS[unit]) for number, unit in _SPAN.findall(text))
+        return Cron(every=min(max(every - every % SECOND, SECOND), FOREVER))
+    fields = _DESCRIPTORS.get(spec, spec).replace("?", "*").split()
+    if len(fields) != 5:
+        raise ValueError(f"it needs 5 fields, not {len(fields)}")
+    fields[2] = _days(fields[2], "1-31")
+    fields[4] = _days(fields[4], "0-6")
+    return Cron(" ".join(fields), zone)
+
+
+def _days(field: str, whole: str) -> str:
+    """Spell a day field so that cronsim joins the two as Cadence does.
+
+    A day matches either field unless one of them is unrestricted. To cronsim that is any field
+    that starts with a star, even `*/2`. Its weekdays also run to 7, where Cadence's end at 6.
+    """
+    terms = field.split(",")
+    if "*" in terms or "*/1" in terms:
+        return "*"
+    last = whole.partition("-")[2]
+    return ",".join(re.sub(r"^(\w+)/", rf"\1-{last}/", term).replace("*", whole) for term in terms)

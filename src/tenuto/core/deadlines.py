@@ -1,0 +1,122 @@
+"""When a run must next be looked at, and what happens then.
+
+A wake-up may come early or twice. The items' deadlines are in a heap whose entries are checked
+when they reach the top, so finding the next one does not depend on how many are pending.
+"""
+
+import heapq
+
+from tenuto.core import activities, closing, decisions, events, runs
+from tenuto.core.run import Run
+from tenuto.core.state import Activity, Decision, Item, Timer
+from tenuto.core.workflow import Turn
+from tenuto.env import SECOND
+from tenuto.wire import pb
+
+_OUTBOX_RETRY = 2 * SECOND
+_NEVER = 2**62
+
+
+def _activity_timeout(activity: Activity) -> tuple[int, pb.TimeoutType]:
+    task = activity.task
+    first = (task.scheduled_at + activity.schedule_to_close, pb.TIMEOUT_TYPE_SCHEDULE_TO_CLOSE)
+    if not task.started_at:
+        waited = (task.scheduled_at + activity.schedule_to_start, pb.TIMEOUT_TYPE_SCHEDULE_TO_START)
+        return min(first, waited)
+    first = min(first, (task.started_at + activity.start_to_close, pb.TIMEOUT_TYPE_START_TO_CLOSE))
+    if activity.heartbeat_timeout:
+        silent = (activity.heartbeat_at + activity.heartbeat_timeout, pb.TIMEOUT_TYPE_HEARTBEAT)
+        return min(first, silent)
+    return first
+
+
+def _of_item(item: Item | None) -> int:
+    if isinstance(item, Activity):
+        if item.task.idle:
+            return item.task.scheduled_at
+        return min(_activity_timeout(item)[0], item.task.held_until or _NEVER)
+    if isinstance(item, Timer):
+        return item.due_at
+    return _NEVER
+
+
+def _of_decision(run: Run, decision: Decision) -> int:
+    task = decision.task
+    if task.started_at:
+        return task.held_until
+    if task.ticket is None:
+        return task.scheduled_at
+    return task.scheduled_at + run.live.sticky_timeout if run.live.sticky_list else _NEVER
+
+
+def track(run: Run, item: Item) -> None:
+    """Note the deadline of an item that is new or has changed."""
+    heap = run.deadlines
+    if (at := _of_item(item)) != _NEVER:
+        heapq.heappush(heap, (at, item.id))
+    if len(heap) > 2 * len(run.items) + 32:
+        heap[:] = sorted({entry for entry in heap if _of_item(run.items.get(entry[1])) == entry[0]})
+
+
+def _first_item(run: Run) -> tuple[int, int]:
+    heap = run.deadlines
+    while heap:
+        if _of_item(run.items.get(heap[0][1])) == heap[0][0]:
+            return heap[0]
+        heapq.heappop(heap)
+    return _NEVER, 0
+
+
+def next_wake(run: Run, now: int) -> int:
+    facts = run.facts
+    # The outbox is sent straight after its commit. This wake-up is for a crash in between.
+    at = now + _OUTBOX_RETRY if run.messages else _NEVER
+    if facts.status:
+        return at if run.messages else run.live.delete_at
+    at = min(at, facts.times_out_at, _first_item(run)[0])
+    if run.decision is not None:
+        return min(at, _of_decision(run, run.decision))
+    if run.unbegun and not run.live.held:
+        return min(at, facts.started_at + facts.backoff)
+    return at
+
+
+def wake(turn: Turn, run: Run, leases_from: int) -> None:
+    """Do all that is due. No lease ends before `leases_from`: its worker could not reach us."""
+    facts = run.facts
+    if facts.status:
+        if not run.messages and run.live.delete_at <= run.now:
+            turn.workflow.delete(run)
+        return
+    run.dirty = True  # Its stored wake-up has to move, even if this one was early.
+    if facts.times_out_at <= run.now:
+        closing.time_out(turn, run)
+        return
+    runs.begin(run)
+    while _first_item(run)[0] <= run.now:
+        item = run.items[heapq.heappop(run.deadlines)[1]]
+        if isinstance(item, Timer):
+            fired = pb.TimerFiredEventAttributes(timer_id=item.timer_id, started_event_id=item.id)
+            events.arrive(run, fired)
+            decisions.notify(run)
+        elif isinstance(item, Activity):
+            _wake_activity(run, item, leases_from)
+    decision = run.decision
+    if decision and not decision.task.idle and _of_decision(run, decision) <= run.now:
+        if decision.task.holder and run.now < leases_from:
+            decision.task.held_until = leases_from
+        else:
+            decisions.time_out(turn, run, decision)
+
+
+def _wake_activity(run: Run, activity: Activity, leases_from: int) -> None:
+    at, timeout_type = _activity_timeout(activity)
+    if activity.task.idle:
+        run.put(activity)  # Its backoff is over, and a changed item is offered.
+    elif at <= run.now:
+        activities.time_out(run, activity, timeout_type)
+    elif run.now < leases_from:
+        activity.task.held_until = leases_from
+        run.put(activity)
+    else:
+        activities.lose(run, activity)

@@ -1,0 +1,240 @@
+"""The life of a decision task: scheduled, started, and failed or timed out.
+
+A run has at most one pending decision. What a completed one does is in `completion`.
+"""
+
+from typing import NamedTuple
+
+from google.protobuf.message import Message
+
+from tenuto.core import events, tokens
+from tenuto.core.run import Run
+from tenuto.core.state import Decision, Task
+from tenuto.core.tokens import PageToken, TaskToken
+from tenuto.core.workflow import Turn
+from tenuto.env import MINUTE, SECOND
+from tenuto.wire import limits, pb
+from tenuto.wire.errors import NotFound
+from tenuto.wire.messages import DecisionTask
+from tenuto.wire.values import duration
+
+_FIRST_BACKOFF = SECOND // 2
+_LONGEST_BACKOFF = 30 * SECOND
+_LONGEST_TIMEOUT = 5 * MINUTE
+
+
+class Started(NamedTuple):
+    """A task that lacks only its history, which is read once it is committed."""
+
+    task: DecisionTask
+    history: PageToken
+
+
+def notify(run: Run) -> None:
+    """Make sure that a decision will show the workflow what has arrived."""
+    decision = run.decision
+    if decision is None:
+        if not run.unbegun:
+            schedule(run)
+    elif decision.task.attempt and not decision.started_id:
+        run.end_decision()  # News ends the transient state, and its backoff with it.
+        schedule(run)
+
+
+def schedule(run: Run) -> Decision:
+    events.record(run, _scheduled(run, run.facts.task_timeout, 0))
+    return _pending(run)
+
+
+def _pending(run: Run) -> Decision:
+    if run.decision is None:
+        raise RuntimeError(f"Run {run.run_id} has no pending decision.")
+    return run.decision
+
+
+def _scheduled(run: Run, timeout: int, attempt: int) -> pb.DecisionTaskScheduledEventAttributes:
+    what = pb.DecisionTaskScheduledEventAttributes(
+        start_to_close_timeout=duration(timeout), attempt=attempt
+    )
+    task_list, sticky = what.task_list, run.live.sticky_list
+    task_list.name = sticky or run.facts.task_list
+    task_list.kind = pb.TASK_LIST_KIND_STICKY if sticky else pb.TASK_LIST_KIND_NORMAL
+    return what
+
+
+def _transient_pair(run: Run, decision: Decision) -> list[tuple[Message, int]]:
+    task = decision.task
+    started = pb.DecisionTaskStartedEventAttributes(
+        scheduled_event_id=decision.scheduled_id, identity=task.identity
+    )
+    return [
+        (_scheduled(run, decision.timeout, task.attempt), task.scheduled_at),
+        (started, task.started_at),
+    ]
+
+
+def start(turn: Turn, run: Run, identity: str, holder: str) -> Started:
+    facts, decision = run.facts, _pending(run)
+    if decision.task.attempt and decision.scheduled_id != facts.next_event_id:
+        notify(run)
+        decision = _pending(run)
+    task = decision.task
+    run.dequeue(task)
+    task.holder = holder
+    transient = b""
+    if task.attempt:
+        decision.started_id = decision.scheduled_id + 1
+        task.started_at, task.identity = run.now, identity
+        task.held_until = run.now + decision.timeout
+        run.touch()
+        pair = pb.History()
+        for event_id, (what, time) in enumerate(
+            _transient_pair(run, decision), facts.next_event_id
+        ):
+            events.fill(pair.events.add(event_id=event_id), run, what, time)
+        transient = pair.SerializeToString()
+    else:
+        events.record(
+            run,
+            pb.DecisionTaskStartedEventAttributes(
+                scheduled_event_id=decision.scheduled_id, identity=identity
+            ),
+        )
+    first_id = facts.previous_started_id + 1 if run.live.sticky_list else 1
+    return Started(
+        DecisionTask(
+            tokens.for_task(turn, run, decision.scheduled_id, task.attempt),
+            turn.workflow.workflow_id,
+            run.run_id,
+            facts.workflow_type,
+            facts.task_list,
+            facts.previous_started_id,
+            decision.started_id,
+            task.attempt,
+            task.scheduled_at,
+            task.started_at,
+        ),
+        PageToken(run.run_id, first_id, facts.next_event_id, transient),
+    )
+
+
+def matching(run: Run, token: TaskToken) -> Decision | None:
+    """The decision in flight, if the token is its own."""
+    decision = run.decision
+    if (
+        decision is not None
+        and decision.started_id
+        and decision.scheduled_id == token.scheduled_id
+        and decision.task.attempt == token.attempt
+    ):
+        return decision
+    return None
+
+
+def claim(turn: Turn, token: TaskToken) -> tuple[Run, Decision]:
+    run = turn.open_run(token.run_id)
+    decision = matching(run, token)
+    if decision is None:
+        raise NotFound("The decision task is not in flight: it was answered or has timed out.")
+    return run, decision
+
+
+def record_completed(
+    run: Run, decision: Decision, request: pb.RespondDecisionTaskCompletedRequest
+) -> int:
+    if decision.task.attempt:
+        for what, time in _transient_pair(run, decision):
+            events.record(run, what, time)
+    completed = pb.DecisionTaskCompletedEventAttributes(
+        scheduled_event_id=decision.scheduled_id,
+        started_event_id=decision.started_id,
+        identity=request.identity,
+        binary_checksum=request.binary_checksum,
+        execution_context=request.execution_context,
+    )
+    return events.record(run, completed)
+
+
+def _failed(
+    decision: Decision, cause: pb.DecisionTaskFailedCause, details: bytes, identity: str
+) -> pb.DecisionTaskFailedEventAttributes:
+    return pb.DecisionTaskFailedEventAttributes(
+        scheduled_event_id=decision.scheduled_id,
+        started_event_id=decision.started_id,
+        cause=cause,
+        failure=pb.Failure(details=details[: limits.PAYLOAD_BYTES]),
+        identity=identity,
+    )
+
+
+def _end(run: Run, decision: Decision, ending: Message) -> bool:
+    """End a decision that did not complete. Says whether events were waiting for that."""
+    if decision.task.attempt:
+        run.end_decision()
+    else:
+        events.record(run, ending)
+    run.live.sticky_list = ""
+    run.live.closing = False
+    return events.flush(run)
+
+
+def _try_again(turn: Turn, run: Run, decision: Decision, ending: Message, backoff: int) -> None:
+    if _end(run, decision, ending):
+        schedule(run)
+        return
+    attempt, timeout = decision.task.attempt + 1, run.facts.task_timeout
+    if attempt >= 2:  # The worker may need longer, to replay a long history.
+        longer = min(MINUTE << min(attempt - 2, 8), _LONGEST_TIMEOUT)
+        timeout = max(timeout, int(longer * turn.env.random.uniform(0.8, 1) / SECOND) * SECOND)
+    ready_at = run.now + backoff
+    run.decision = Decision(run.facts.next_event_id, timeout, ready_at, Task(attempt, ready_at))
+
+
+def fail(
+    turn: Turn,
+    run: Run,
+    decision: Decision,
+    cause: pb.DecisionTaskFailedCause,
+    details: bytes,
+    identity: str,
+    binary_checksum: str,
+) -> None:
+    """The first failure is tried again at once, and later ones after a growing wait."""
+    ending = _failed(decision, cause, details, identity)
+    ending.binary_checksum = binary_checksum
+    failures = min(decision.task.attempt, 16)
+    backoff = failures and min(_FIRST_BACKOFF << failures - 1, _LONGEST_BACKOFF)
+    _try_again(turn, run, decision, ending, backoff)
+
+
+def time_out(turn: Turn, run: Run, decision: Decision) -> None:
+    started = decision.started_id
+    ending = pb.DecisionTaskTimedOutEventAttributes(
+        scheduled_event_id=decision.scheduled_id,
+        started_event_id=started,
+        timeout_type=pb.TIMEOUT_TYPE_START_TO_CLOSE
+        if started
+        else pb.TIMEOUT_TYPE_SCHEDULE_TO_START,
+        cause=pb.DECISION_TASK_TIMED_OUT_CAUSE_TIMEOUT,
+    )
+    if started:
+        _try_again(turn, run, decision, ending, 0)
+    else:  # Nobody took it from the sticky list, which is not a failed attempt.
+        _end(run, decision, ending)
+        schedule(run)
+
+
+def force_close(run: Run, identity: str) -> None:
+    """End the decision in flight, if any, before the run is closed over it."""
+    if run.decision is not None and run.in_flight:
+        cause = pb.DECISION_TASK_FAILED_CAUSE_FORCE_CLOSE_DECISION
+        _end(run, run.decision, _failed(run.decision, cause, b"", identity))
+
+
+def unstick(run: Run) -> None:
+    """Send decisions to the normal list from now on, a waiting one included."""
+    if run.live.sticky_list:
+        run.live.sticky_list = ""
+        if run.decision is not None:
+            run.dequeue(run.decision.task)
+        run.touch()

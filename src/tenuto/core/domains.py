@@ -1,0 +1,137 @@
+"""Domains: their settings, and the rules for changing them."""
+
+import re
+from dataclasses import dataclass
+
+from tenuto.core import checks
+from tenuto.env import DAY
+from tenuto.wire import limits, pb
+from tenuto.wire.errors import BadRequest
+from tenuto.wire.values import duration, recast, span, timestamp
+
+CLUSTER = "cluster0"
+DEFAULT = "default"
+DEFAULT_RETENTION = 30 * DAY
+LOCAL_VERSION = -24
+"""The failover version of a domain that is not replicated."""
+
+_NAME = re.compile(r"[a-zA-Z0-9-]+")
+_SETTINGS = (
+    "description",
+    "owner_email",
+    "data",
+    "workflow_execution_retention_period",
+    "bad_binaries",
+    "delete_bad_binary",
+    "history_archival_status",
+    "history_archival_uri",
+    "visibility_archival_status",
+    "visibility_archival_uri",
+    "clusters",
+)
+_FAILOVER = ("active_cluster_name", "active_clusters", "failover_timeout")
+
+
+@dataclass(frozen=True, slots=True)
+class Domain:
+    """A domain's record, with what every call needs already read out of it."""
+
+    record: pb.Domain
+    id: str
+    name: str
+    version: int
+    retention: int
+    bad_binaries: frozenset[str]
+    takes_starts: bool
+
+    @classmethod
+    def of(cls, record: pb.Domain) -> "Domain":
+        return cls(
+            record,
+            record.id,
+            record.name,
+            record.failover_version,
+            span(record.workflow_execution_retention_period),
+            frozenset(record.bad_binaries.binaries),
+            record.status == pb.DOMAIN_STATUS_REGISTERED,
+        )
+
+
+def default_registration() -> pb.RegisterDomainRequest:
+    return pb.RegisterDomainRequest(
+        name=DEFAULT, workflow_execution_retention_period=duration(DEFAULT_RETENTION)
+    )
+
+
+def register(request: pb.RegisterDomainRequest, domain_id: str) -> pb.Domain:
+    checks.name(request.name, "domain")
+    if not _NAME.fullmatch(request.name):
+        raise BadRequest(f"The domain {request.name!r} may have only letters, digits and dashes.")
+    record = recast(
+        request,
+        pb.Domain,
+        id=domain_id,
+        status=pb.DOMAIN_STATUS_REGISTERED,
+        active_cluster_name=request.active_cluster_name or CLUSTER,
+        clusters=request.clusters or [pb.ClusterReplicationConfiguration(cluster_name=CLUSTER)],
+        failover_version=0 if request.is_global_domain else LOCAL_VERSION,
+        bad_binaries=pb.BadBinaries(),
+    )
+    return _checked(record)
+
+
+def update(old: pb.Domain, request: pb.UpdateDomainRequest, now: int) -> pb.Domain:
+    paths = list(request.update_mask.paths)
+    if unknown := set(paths).difference(_SETTINGS, _FAILOVER):
+        raise BadRequest(f"{min(unknown)!r} is not a setting of a domain.")
+    record = recast(old, pb.Domain)
+    for path in paths:
+        match path:
+            case "data":
+                record.data.update(request.data)
+            case "bad_binaries":
+                for checksum, info in request.bad_binaries.binaries.items():
+                    stamped = recast(info, pb.BadBinaryInfo, created_time=timestamp(now))
+                    record.bad_binaries.binaries[checksum].CopyFrom(stamped)
+            case "delete_bad_binary":
+                if request.delete_bad_binary not in record.bad_binaries.binaries:
+                    raise BadRequest(f"{request.delete_bad_binary!r} is not a bad binary.")
+                del record.bad_binaries.binaries[request.delete_bad_binary]
+            case "failover_timeout":
+                pass  # With one cluster, a failover has nothing to wait for.
+            case _:
+                record.ClearField(path)
+                record.MergeFrom(pb.Domain(**{path: getattr(request, path)}))
+    return _checked(record)
+
+
+def deprecate(old: pb.Domain) -> pb.Domain:
+    return recast(old, pb.Domain, status=pb.DOMAIN_STATUS_DEPRECATED)
+
+
+def delete(old: pb.Domain) -> pb.Domain:
+    """The record stays, under a name that nobody can ask for, while its runs expire."""
+    if old.status != pb.DOMAIN_STATUS_DEPRECATED:
+        raise BadRequest(f"Deprecate the domain {old.name} before deleting it.")
+    return recast(old, pb.Domain, status=pb.DOMAIN_STATUS_DELETED, name=f"deleted/{old.id}")
+
+
+def _checked(record: pb.Domain) -> pb.Domain:
+    if span(record.workflow_execution_retention_period) < DAY:
+        raise BadRequest("A domain's retention period must be at least one day.")
+    named = {record.active_cluster_name, *(entry.cluster_name for entry in record.clusters)}
+    for scope in record.active_clusters.active_clusters_by_cluster_attribute.values():
+        named.update(info.active_cluster_name for info in scope.cluster_attributes.values())
+    if unknown := named - {CLUSTER}:
+        raise BadRequest(f"There is no cluster {min(unknown)!r}. This server is {CLUSTER}.")
+    if pb.ARCHIVAL_STATUS_ENABLED in (
+        record.history_archival_status,
+        record.visibility_archival_status,
+    ):
+        raise BadRequest("This server cannot archive. Use a longer retention period instead.")
+    record.history_archival_status = pb.ARCHIVAL_STATUS_DISABLED
+    record.visibility_archival_status = pb.ARCHIVAL_STATUS_DISABLED
+    if len(record.bad_binaries.binaries) > limits.BAD_BINARIES:
+        raise BadRequest(f"A domain may list at most {limits.BAD_BINARIES} bad binaries.")
+    checks.size(record.ByteSize(), "domain's record")
+    return record

@@ -1,0 +1,57 @@
+"""Leases on the tasks that Tenuto's workers take over a link.
+
+A leased task belongs to one link at a time. It is offered again when the lease runs out, when the
+worker hands it back, or when the link is gone and no other has claimed it.
+"""
+
+from collections.abc import Callable
+
+from tenuto.core import activities, decisions
+from tenuto.core.run import Run
+from tenuto.core.state import Activity, Task
+from tenuto.core.tokens import TaskToken
+from tenuto.core.workflow import Turn
+from tenuto.wire import limits
+from tenuto.wire.messages import Lease
+
+
+def _extend(run: Run, task: Task, holder: str, term: int) -> bool:
+    """Says whether the task changed. A lease that is still fresh is not worth a commit."""
+    if task.holder == holder and task.held_until > run.now + term * 3 // 4:
+        return False
+    task.holder, task.held_until = holder, run.now + term
+    run.touch()
+    return True
+
+
+def renew(turn: Turn, token: TaskToken, holder: str) -> Lease:
+    run = turn.find(token.run_id)
+    if run and (decision := decisions.matching(run, token)):
+        _extend(run, decision.task, holder, decision.timeout)
+        return "held"
+    if run and (activity := activities.matching(run, token)):
+        if _extend(run, activity.task, holder, limits.LEASE):
+            run.put(activity)
+        return "cancel" if activity.cancel_requested_id else "held"
+    return "lost"
+
+
+def hand_back(turn: Turn, token: TaskToken) -> None:
+    run = turn.find(token.run_id)
+    if run and (decision := decisions.matching(run, token)):
+        decisions.time_out(turn, run, decision)
+    elif run and (activity := activities.matching(run, token)):
+        activities.lose(run, activity)
+
+
+def revoke(turn: Turn, run_id: str, is_gone: Callable[[str], bool]) -> None:
+    """Take back the run's tasks from links that are gone."""
+    run = turn.find(run_id)
+    if run is None:
+        return
+    for activity in run.each(Activity):
+        if activity.task.holder and is_gone(activity.task.holder):
+            activities.lose(run, activity)
+    decision = run.decision
+    if decision and decision.task.holder and is_gone(decision.task.holder):
+        decisions.time_out(turn, run, decision)

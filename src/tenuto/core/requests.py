@@ -1,0 +1,59 @@
+"""What others ask of a run: to take a signal, to cancel, or to stop at once."""
+
+from tenuto.core import checks, decisions, events, runs
+from tenuto.core.run import Run
+from tenuto.core.workflow import Turn, cancel_key, signal_key
+from tenuto.wire import limits, pb
+from tenuto.wire.errors import CancelAlreadyRequested, LimitExceeded, NotFound
+
+
+def check_signal(name: str, data: pb.Payload) -> None:
+    checks.name(name, "signal name")
+    checks.size(len(data.data), "signal's input")
+
+
+def signal(turn: Turn, run_id: str, event: pb.WorkflowExecutionSignaledEventAttributes) -> None:
+    key = signal_key(event.request_id)
+    if turn.workflow.seen(key):
+        return
+    run = turn.open_run(run_id)
+    if run.facts.signals >= limits.SIGNALS:
+        raise LimitExceeded(
+            f"Run {run.run_id} has had its {limits.SIGNALS} signals. It has to continue as new."
+        )
+    if run.live.closing and run.in_flight:
+        # Without a pause, a steady stream of signals would keep the run from ever closing.
+        raise events.Congested(run)
+    events.admit(run)
+    events.arrive(run, event)
+    turn.workflow.remember(key, run)
+    decisions.notify(run)
+
+
+def target(turn: Turn, run_id: str, first_run_id: str) -> Run:
+    """The open run with this id or, given the first run of a chain, that chain's open run."""
+    if not first_run_id:
+        return turn.open_run(run_id)
+    if turn.run().facts.first_run_id != first_run_id:
+        raise NotFound(
+            f"The current run of {turn.workflow.workflow_id!r} does not continue {first_run_id}."
+        )
+    return turn.open_run()
+
+
+def cancel(
+    turn: Turn,
+    run_id: str,
+    first_run_id: str,
+    event: pb.WorkflowExecutionCancelRequestedEventAttributes,
+) -> None:
+    key = cancel_key(event.request_id)
+    if turn.workflow.seen(key):
+        return
+    run = target(turn, run_id, first_run_id)
+    if run.facts.cancel_request_id is not None:
+        raise CancelAlreadyRequested(f"Run {run.run_id} was already asked to cancel.")
+    events.arrive(run, event)
+    turn.workflow.remember(key, run)
+    runs.begin(run)
+    decisions.notify(run)

@@ -1,0 +1,159 @@
+"""A run in memory: its state, the indexes over it, and what changed since it was last saved."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from tenuto.core.state import Activity, Decision, Facts, Item, Live, Message, Task, Ticket, Timer
+from tenuto.wire import pb
+
+ItemT = TypeVar("ItemT", bound=Item)
+
+# Large values that seldom change are parts of their own, so that a step does not rewrite them.
+SEED = "seed"  # The started event's attributes, for a run that may be retried or has a cron.
+SEARCH_ATTRIBUTES = "search"
+RESET_POINTS = "resets"
+
+
+def heartbeat_part(activity: Activity) -> str:
+    return f"heartbeat/{activity.id}"
+
+
+def failure_part(activity: Activity) -> str:
+    return f"failure/{activity.id}"
+
+
+class Run:
+    __slots__ = (
+        "activity_ids",
+        "buffer",
+        "buffer_bytes",
+        "changed_items",
+        "changed_parts",
+        "deadlines",
+        "decision",
+        "dequeued",
+        "dirty",
+        "events",
+        "facts",
+        "items",
+        "live",
+        "messages",
+        "now",
+        "parts",
+        "run_id",
+        "stamp",
+        "timer_ids",
+        "version",
+    )
+
+    def __init__(self, run_id: str, facts: Facts, live: Live) -> None:
+        self.run_id = run_id
+        self.facts = facts
+        self.live = live
+        self.decision: Decision | None = None
+        self.items: dict[int, Item] = {}
+        self.parts: dict[str, bytes] = {}
+        self.buffer: list[pb.HistoryEvent] = []
+
+        self.buffer_bytes = 0
+        self.activity_ids: dict[str, int] = {}
+        self.timer_ids: dict[str, int] = {}
+        self.messages: dict[int, Message] = {}
+        self.deadlines: list[tuple[int, int]] = []  # A heap of (time, item id); see `deadlines`.
+
+        self.now = 0
+        self.version = 0
+        self.stamp = b""  # An event with only the time and version of this turn.
+
+        self.dirty = False
+        self.events: pb.History | None = None
+        self.changed_items: dict[int, None] = {}  # An ordered set, like the next.
+        self.changed_parts: dict[str, None] = {}
+        self.dequeued: list[Ticket] = []
+
+    def begin(self, now: int, version: int) -> None:
+        """Set the time of the transitions that follow. A run's time never goes back."""
+        self.now = now if now > self.live.updated_at else self.live.updated_at
+        self.version = version
+        self.stamp = b""
+
+    @property
+    def open(self) -> bool:
+        return not self.facts.status
+
+    @property
+    def in_flight(self) -> bool:
+        """Whether a worker is deciding, so that other events must wait in the buffer."""
+        return self.decision is not None and self.decision.started_id > 0
+
+    @property
+    def unbegun(self) -> bool:
+        """Whether its first decision has yet to be scheduled."""
+        return self.decision is None and not self.facts.previous_started_id
+
+    def touch(self) -> None:
+        self.dirty = True
+        self.live.updated_at = self.now
+
+    def get(self, kind: type[ItemT], item_id: int) -> ItemT | None:
+        item = self.items.get(item_id)
+        return item if isinstance(item, kind) else None
+
+    def each(self, kind: type[ItemT]) -> Iterator[ItemT]:
+        return (item for item in list(self.items.values()) if isinstance(item, kind))
+
+    def index(self, item: Item) -> None:
+        self.items[item.id] = item
+        if isinstance(item, Activity):
+            self.activity_ids[item.activity_id] = item.id
+        elif isinstance(item, Timer):
+            self.timer_ids[item.timer_id] = item.id
+        elif isinstance(item, Message):
+            self.messages[item.id] = item
+
+    def put(self, item: Item) -> None:
+        """Add an item, or note that it changed."""
+        self.index(item)
+        self.changed_items[item.id] = None
+        self.touch()
+
+    def drop(self, item_id: int) -> None:
+        item = self.items.pop(item_id, None)
+        if item is None:
+            return
+        self.changed_items[item_id] = None
+        self.touch()
+        # A name may already belong to a successor: history can show a reuse before the end of
+        # the first use, when that end was buffered.
+        if isinstance(item, Activity):
+            if self.activity_ids.get(item.activity_id) == item_id:
+                del self.activity_ids[item.activity_id]
+            self.dequeue(item.task)
+            if self.parts:
+                self.set_part(heartbeat_part(item), None)
+                self.set_part(failure_part(item), None)
+        elif isinstance(item, Timer) and self.timer_ids.get(item.timer_id) == item_id:
+            del self.timer_ids[item.timer_id]
+        elif isinstance(item, Message):
+            del self.messages[item_id]
+
+    def set_part(self, key: str, data: bytes | None) -> None:
+        if self.parts.get(key) == data:
+            return
+        if data is None:
+            del self.parts[key]
+        else:
+            self.parts[key] = data
+        self.changed_parts[key] = None
+        self.touch()
+
+    def dequeue(self, task: Task) -> None:
+        if task.ticket is not None:
+            self.dequeued.append(task.ticket)
+            task.ticket = None
+
+    def end_decision(self) -> None:
+        if self.decision is not None:
+            self.dequeue(self.decision.task)
+            self.decision = None
+            self.touch()

@@ -1,0 +1,199 @@
+"""What is stored about a run besides its history.
+
+These records are MessagePack arrays on disk, so a field is only ever appended, with a default.
+Times are microseconds, and a time or an event id of zero means none.
+"""
+
+from enum import IntEnum
+
+from tenuto.wire import pb
+from tenuto.wire.messages import Record
+
+BUFFERED = -123
+"""The id of an event that waits for the decision in flight to end."""
+
+
+class Parent(Record):
+    domain_id: str
+    domain: str
+    workflow_id: str
+    run_id: str
+    initiated_id: int
+
+    def info(self) -> pb.ParentExecutionInfo:
+        return pb.ParentExecutionInfo(
+            domain_id=self.domain_id,
+            domain_name=self.domain,
+            workflow_execution=pb.WorkflowExecution(
+                workflow_id=self.workflow_id, run_id=self.run_id
+            ),
+            initiated_id=self.initiated_id,
+        )
+
+
+class Facts(Record):
+    """The part that history holds: applying the run's events gives it again."""
+
+    workflow_type: str = ""
+    task_list: str = ""
+    first_run_id: str = ""
+    request_id: str = ""
+    started_at: int = 0
+    backoff: int = 0
+    times_out_at: int = 0
+    execution_timeout: int = 0
+    task_timeout: int = 0
+    parent: Parent | None = None
+    next_event_id: int = 1
+    versions: list[tuple[int, int]] = []  # (first event id, failover version), where it changes
+    previous_started_id: int = 0  # Of the last decision that completed.
+    signals: int = 0
+    cancel_request_id: str | None = None
+    status: int = 0  # A `WorkflowExecutionCloseStatus`; zero while open.
+    closed_at: int = 0
+
+
+class Live(Record):
+    """The part that history does not hold."""
+
+    branches: list[tuple[int, str]] = []
+    """(first event id, branch), oldest first. Events are appended to the last."""
+
+    updated_at: int = 0
+    history_bytes: int = 0
+    jitter: int = 0
+    held: bool = False  # A child whose start its parent has yet to record.
+    closing: bool = False  # It tried to close but had unseen events, so signals now wait.
+    sticky_list: str = ""
+    sticky_timeout: int = 0
+    delete_at: int = 0
+
+
+class Ticket(Record):
+    """A task's row in the backlog."""
+
+    queue: str
+    position: int
+
+
+class Task(Record):
+    """One attempt at a decision or an activity."""
+
+    attempt: int = 0
+    scheduled_at: int = 0  # In the future while it backs off.
+    started_at: int = 0
+    identity: str = ""
+    ticket: Ticket | None = None
+    holder: str = ""  # The link that it is leased to.
+    held_until: int = 0
+
+    @property
+    def idle(self) -> bool:
+        """Neither started nor queued: it has yet to be offered."""
+        return not self.started_at and self.ticket is None
+
+
+class Decision(Record):
+    """The pending decision. Past attempt 0 it is transient: history has no events for it."""
+
+    scheduled_id: int
+    timeout: int
+    first_scheduled_at: int
+    task: Task
+    started_id: int = 0
+
+
+class Retry(Record):
+    initial: int
+    coefficient: float
+    maximum: int
+    attempts: int
+    expires_at: int
+    final_reasons: list[str]
+
+
+class Activity(Record, tag=1):
+    id: int  # Of the event that scheduled it.
+    activity_id: str
+    activity_type: str
+    domain: str
+    task_list: str
+    first_scheduled_at: int
+    schedule_to_start: int
+    schedule_to_close: int
+    start_to_close: int
+    heartbeat_timeout: int
+    retry: Retry | None
+    task: Task
+    started_id: int = 0
+    cancel_requested_id: int = 0
+    heartbeat_at: int = 0
+    lost_attempts: int = 0  # Those that ended with their worker. They do not count as tries.
+    last_identity: str = ""
+
+
+class Timer(Record, tag=2):
+    id: int
+    timer_id: str
+    due_at: int
+
+
+class Child(Record, tag=3):
+    id: int
+    domain: str
+    workflow_id: str
+    workflow_type: str
+    close_policy: int
+    run_id: str = ""  # The first of its chain.
+    started_id: int = 0
+
+
+class Errand(IntEnum):
+    START_CHILD = 0
+    RELEASE_CHILD = 1
+    CANCEL_CHILD = 2
+    TERMINATE_CHILD = 3
+    SIGNAL = 4
+    CANCEL = 5
+    REPORT = 6
+
+
+class Message(Record, tag=4):
+    """An entry of the outbox. Its content stays in the event that caused it."""
+
+    errand: Errand
+    event_id: int
+    domain: str
+    workflow_id: str
+    run_id: str = ""
+
+    @property
+    def id(self) -> int:
+        return message_id(self.errand, self.event_id)
+
+
+def message_id(errand: Errand, event_id: int) -> int:
+    """Negative, to stay apart from other items; the greater id is delivered first."""
+    return -(event_id * 8 + errand)
+
+
+Item = Activity | Timer | Child | Message
+
+
+class Head(Record):
+    """A run's row."""
+
+    facts: Facts
+    live: Live
+    decision: Decision | None
+    items: dict[int, Item]
+    has_parts: bool
+
+
+class WorkflowRecord(Record):
+    """What is stored about a workflow id."""
+
+    current: str = ""
+    requests: dict[str, str] = {}  # The latest request keys, and the run that took each.
+    spilled: bool = False  # Whether older request keys have rows of their own.
+    shared_branches: dict[str, int] = {}  # How many runs use each, beyond the first.

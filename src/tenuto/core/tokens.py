@@ -1,0 +1,36 @@
+"""The tokens that clients hand back unread: one names a task, the other a page of history."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from tenuto.core.run import Run
+from tenuto.core.workflow import Turn
+from tenuto.wire.messages import Record
+from tenuto.wire.methods import Codec, codec
+
+_EventId = Annotated[int, Meta(ge=1, le=2**62)]
+
+
+class TaskToken(Record):
+    domain_id: str
+    workflow_id: str
+    run_id: str
+    scheduled_id: int
+    attempt: int
+
+
+class PageToken(Record):
+    run_id: str
+    next_id: _EventId
+    end_id: _EventId  # The first event that is not part of the range.
+    transient: bytes = b""  # A `History` that follows the range's last event.
+
+
+TASK: Codec[TaskToken] = codec(TaskToken)
+PAGE: Codec[PageToken] = codec(PageToken)
+
+
+def for_task(turn: Turn, run: Run, scheduled_id: int, attempt: int) -> bytes:
+    workflow_id = turn.workflow.workflow_id
+    return TASK.encode(TaskToken(turn.domain.id, workflow_id, run.run_id, scheduled_id, attempt))

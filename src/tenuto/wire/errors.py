@@ -1,0 +1,121 @@
+"""The API's errors. Cadence clients tell them apart by gRPC code and first detail together."""
+
+from enum import IntEnum
+from typing import ClassVar
+
+from google.protobuf.message import Message
+from google.rpc.status_pb2 import Status
+
+from tenuto.wire import pb
+
+
+class Code(IntEnum):
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    RESOURCE_EXHAUSTED = 8
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+
+
+class ApiError(Exception):
+    """A call that the server refused or could not serve."""
+
+    code: ClassVar[Code] = Code.INTERNAL
+    detail_type: ClassVar[type[Message] | None] = None
+    retryable: ClassVar[bool] = False
+
+    def __init__(self, message: str, detail: Message | None = None) -> None:
+        super().__init__(message)
+        self.detail = detail or (self.detail_type and self.detail_type())
+
+    def status(self) -> Status:
+        # Messages quote names from the request, and a trailer has to stay small.
+        status = Status(code=self.code, message=str(self)[:1000])
+        if self.detail is not None:
+            status.details.add().Pack(self.detail)
+        return status
+
+
+class BadRequest(ApiError):
+    code = Code.INVALID_ARGUMENT
+
+
+class NotFound(ApiError):
+    """No such domain, workflow, run or task."""
+
+    code = Code.NOT_FOUND
+    detail_type: ClassVar[type[Message]] = pb.EntityNotExistsError
+
+
+class AlreadyCompleted(NotFound):
+    detail_type = pb.WorkflowExecutionAlreadyCompletedError
+
+    MESSAGE = "Workflow execution already completed."  # Java searches for these words.
+
+
+class WorkflowExists(ApiError):
+    code = Code.ALREADY_EXISTS
+    detail_type = pb.WorkflowExecutionAlreadyStartedError
+    detail: pb.WorkflowExecutionAlreadyStartedError
+
+
+class DomainExists(ApiError):
+    code = Code.ALREADY_EXISTS
+    detail_type = pb.DomainAlreadyExistsError
+
+
+class CancelAlreadyRequested(ApiError):
+    code = Code.ALREADY_EXISTS
+    detail_type = pb.CancellationAlreadyRequestedError
+
+
+class LimitExceeded(ApiError):
+    code = Code.RESOURCE_EXHAUSTED
+    detail_type = pb.LimitExceededError
+
+
+class ServiceBusy(ApiError):
+    code = Code.RESOURCE_EXHAUSTED
+    detail_type = pb.ServiceBusyError
+    retryable = True
+
+
+class TooLarge(ApiError):
+    """A message above the transport's limit, with the code that gRPC gives it."""
+
+    code = Code.RESOURCE_EXHAUSTED
+
+
+class Unimplemented(ApiError):
+    code = Code.UNIMPLEMENTED
+
+
+class Internal(ApiError):
+    code = Code.INTERNAL
+
+
+class Unavailable(ApiError):
+    """The server or its store is out of reach. The call may or may not have taken effect."""
+
+    code = Code.UNAVAILABLE
+    retryable = True
+
+
+class DeadlineExceeded(ApiError):
+    code = Code.DEADLINE_EXCEEDED
+    retryable = True
+
+
+def from_status(status: Status) -> ApiError:
+    """The error that `ApiError.status` described."""
+    kinds: list[type[ApiError]] = [*ApiError.__subclasses__(), AlreadyCompleted]
+    for kind in kinds:
+        if kind.code != status.code or bool(status.details) != bool(kind.detail_type):
+            continue
+        detail = kind.detail_type() if kind.detail_type else None
+        if detail is None or status.details[0].Unpack(detail):
+            return kind(status.message, detail)
+    return ApiError(status.message)

@@ -1,0 +1,137 @@
+"""Serves a `Service` on one port: unary gRPC for Cadence's clients, and the link for ours."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Awaitable
+from typing import Any
+
+from google.protobuf import json_format
+
+from tenuto.env import MINUTE, Clock
+from tenuto.wire import grpc, http2, link, methods, pb
+from tenuto.wire.errors import ApiError, BadRequest, Unimplemented
+from tenuto.wire.link_server import ServerLink
+from tenuto.wire.service import Caller, Service
+
+_NO_DEADLINE = 2 * MINUTE  # Longer than any call is held.
+_GRACE_SECONDS = 5
+
+_CONTENT_TYPE = {"content-type": "application/grpc"}
+_HEADERS = http2.headers(_CONTENT_TYPE)
+_OK = http2.headers({"grpc-status": "0"})
+
+_KNOWS_COMPLETED_SINCE = {b"uber-go": (1, 7), b"uber-java": (1, 4), b"cli": (1, 7)}
+
+
+@functools.lru_cache(maxsize=64)
+def _knows_completed(flags: bytes | None, client: bytes | None, version: bytes | None) -> bool:
+    if not (flags and version and client in _KNOWS_COMPLETED_SINCE):
+        return False
+    try:
+        parsed = json_format.Parse(flags, pb.FeatureFlags(), ignore_unknown_fields=True)
+        recent = tuple(map(int, version.split(b"."))) >= _KNOWS_COMPLETED_SINCE[client]
+    except (json_format.ParseError, ValueError):
+        return False
+    return recent and parsed.workflow_execution_already_completed_error_enabled
+
+
+class GrpcServer:
+    def __init__(self, service: Service, clock: Clock) -> None:
+        self._service = service
+        self._clock = clock
+        self._links: set[ServerLink] = set()
+        self._listener = http2.Listener(self._handle)
+
+    async def listen(self, host: str, port: int) -> int:
+        return await self._listener.listen(host, port)
+
+    async def close(self) -> None:
+        """Answer the calls that are open, and take no more."""
+        for open_link in self._links:
+            open_link.finish()
+        await self._listener.close(_GRACE_SECONDS)
+
+    async def _handle(self, request: http2.Request) -> None:
+        content_type = request.headers.get("content-type", b"")
+        with contextlib.suppress(*http2.BROKEN):
+            if request.method != "POST" or not content_type.startswith(b"application/grpc"):
+                await request.respond(415, body=b"This port serves gRPC.\n")
+                return
+            try:
+                await (self._link if request.path == methods.LINK else self._unary)(request)
+            except ApiError as error:
+                await request.respond(200, headers=_CONTENT_TYPE | grpc.error_trailers(error))
+
+    async def _unary(self, request: http2.Request) -> None:
+        path, header = request.path or "", request.headers.get
+        method = self._service.method(path)
+        deadline = header("grpc-timeout")
+        timeout = _NO_DEADLINE if deadline is None else grpc.parse_timeout(deadline)
+        message = method.request.decode(await _only_message(request), "request")
+        knows_completed = _knows_completed(
+            header("cadence-client-feature-flags"),
+            header("cadence-client-name"),
+            header("cadence-client-feature-version"),
+        )
+        call = self._service.serve(path, message, Caller("", knows_completed), timeout)
+        response = await (_while_wanted(call, request) if self._service.parks(path) else call)
+        body = grpc.frame(method.response.encode(response))
+        await request.respond(200, headers=_HEADERS, body=body, trailers=_OK)
+
+    async def _link(self, request: http2.Request) -> None:
+        version = request.headers.get(link.VERSION_HEADER, b"").decode("latin-1")
+        if version != link.VERSION:
+            raise Unimplemented(
+                f"This server speaks link version {link.VERSION}, not {version!r}. "
+                "Upgrade the older of the server and the SDK."
+            )
+        link_id = request.headers.get(link.ID_HEADER, b"").decode("latin-1")
+        if not 0 < len(link_id) <= 64:
+            raise BadRequest(f"A link needs a {link.ID_HEADER} of 1 to 64 characters.")
+        sender = await request.send_response(
+            200, headers={"content-type": link.CONTENT_TYPE, link.VERSION_HEADER: link.VERSION}
+        )
+        server_link = ServerLink(self._service, self._clock, link_id)
+        self._links.add(server_link)
+        try:
+            await server_link.run(request, sender)
+        except ApiError as error:
+            await sender.send_trailers(grpc.error_trailers(error))
+        else:
+            await sender.send_trailers(_OK)
+        finally:
+            self._links.remove(server_link)
+
+
+async def _only_message(request: http2.Request) -> bytes:
+    deframer = grpc.Deframer(request.headers.get("grpc-encoding"))
+    only = None
+    async for chunk in request.aiter_bytes():
+        for message in deframer.feed(chunk):
+            if only is not None:
+                raise BadRequest("This call takes one message, but more were sent.")
+            only = message
+    if only is None or deframer.partial:
+        raise BadRequest("The request ended before its message did.")
+    return only
+
+
+async def _while_wanted(call: Awaitable[Any], request: http2.Request) -> Any:
+    """Await a call, but cancel it when its caller leaves, so that no task goes to a dead poll."""
+    serving = asyncio.ensure_future(call)
+
+    async def watch() -> None:
+        with contextlib.suppress(*http2.BROKEN):
+            await request.reset_received()
+        serving.cancel()
+
+    watcher = asyncio.create_task(watch())
+    try:
+        return await serving
+    except asyncio.CancelledError:
+        if watcher.done():
+            raise ConnectionResetError from None
+        raise
+    finally:
+        watcher.cancel()

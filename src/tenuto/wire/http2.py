@@ -1,0 +1,121 @@
+"""HTTP/2 connections. Only this module knows that they come from httpunk."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, Protocol, cast
+
+import httpunk
+from httpunk.asyncio import H2ClientProtocol, H2ServerProtocol, ServerConnections
+from httpunk.h2.server import SendStream, ServerRequest
+
+from tenuto.wire.limits import MIB
+
+Request = ServerRequest
+Sender = SendStream
+headers: Callable[..., httpunk.HeaderMap] = httpunk.HeaderMap
+
+BROKEN = (httpunk.HTTPunkError, OSError)
+"""What reading or writing raises once the peer has gone."""
+
+# Every parked poll is an open stream, and a worker that stops resets all of its own at once.
+_STREAMS = 20_000
+# A stream that is not being read must leave the connection room for its neighbours.
+_STREAM_WINDOW = 4 * MIB
+_CONNECTION_WINDOW = 64 * MIB
+# Small DATA frames that wait to be read are charged to this, and exhausting it ends the connection.
+_FRAME_BUDGET = 256 * MIB
+_FRAME_BYTES = 256 * 1024
+
+
+class Listener:
+    def __init__(self, handle: Callable[[Request], Awaitable[None]]) -> None:
+        class Connection(H2ServerProtocol):
+            async def _make_server(self) -> httpunk.H2Server:
+                return httpunk.H2Server(
+                    self,
+                    backend=httpunk.Backend.asyncio,
+                    max_concurrent_streams=_STREAMS,
+                    max_pending_accept_reset_streams=_STREAMS,
+                    max_local_error_reset_streams=_STREAMS,
+                    initial_window_size=_STREAM_WINDOW,
+                    initial_connection_window_size=_CONNECTION_WINDOW,
+                    data_frame_budget=_FRAME_BUDGET,
+                    max_frame_size=_FRAME_BYTES,
+                    max_header_list_size=64 * 1024,
+                    auto_date_header=False,
+                )
+
+            def handle(self, request: Any) -> Any:
+                return handle(request)
+
+        self._connections = ServerConnections()
+        self._factory = self._connections.track(Connection)
+
+    async def listen(self, host: str, port: int) -> int:
+        """Start to accept connections, and return the port."""
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(self._factory, host, port, backlog=1024)
+        return int(self._server.sockets[0].getsockname()[1])
+
+    async def close(self, grace_seconds: float) -> None:
+        """Let open streams finish for a while, then drop them."""
+        self._server.close()
+        await self._connections.shutdown(timeout=grace_seconds)
+
+
+class Duplex(Protocol):
+    """The client's end of one stream."""
+
+    headers: Mapping[str, bytes]
+
+    def chunks(self) -> AsyncIterator[bytes]: ...
+
+    async def close(self) -> None: ...
+
+
+class _ClientConnection(H2ClientProtocol):
+    @property
+    def socket(self) -> asyncio.Transport:
+        return cast(asyncio.Transport, self._transport)
+
+    def _make_client(self) -> httpunk.H2Connection:
+        return httpunk.H2Connection(
+            self,
+            authority=self._authority,
+            backend=httpunk.Backend.asyncio,
+            initial_window_size=_STREAM_WINDOW,
+            data_frame_budget=_FRAME_BUDGET,
+        )
+
+
+class _Stream:
+    def __init__(self, connection: _ClientConnection, response: httpunk.Response) -> None:
+        self.headers: Mapping[str, bytes] = dict(response.headers.items())
+        self.chunks = response.aiter_bytes
+        self._connection = connection
+
+    async def close(self) -> None:
+        await _drop(self._connection)
+
+
+async def _drop(connection: _ClientConnection) -> None:
+    connection.socket.abort()  # An orderly close would wait on a peer that has stopped reading.
+    with contextlib.suppress(*BROKEN):
+        await connection.aclose()
+
+
+async def dial(
+    host: str, port: int, path: str, metadata: Mapping[str, str], body: AsyncIterator[bytes]
+) -> Duplex:
+    """Open a connection with one stream on it, and wait for the response's headers."""
+    authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    _, connection = await asyncio.get_running_loop().create_connection(
+        lambda: _ClientConnection(authority=authority), host, port
+    )
+    try:
+        client = await connection.ready()
+        return _Stream(connection, await client.request("POST", path, headers=metadata, body=body))
+    except BaseException:
+        await _drop(connection)
+        raise

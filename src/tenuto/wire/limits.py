@@ -1,0 +1,34 @@
+"""The limits that a caller can meet. docs/limits.md says what happens at each."""
+
+from tenuto.env import MINUTE, SECOND
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MESSAGE_BYTES = 64 * MIB  # What Go and cadence-web accept.
+PAYLOAD_BYTES = 2 * MIB
+NAME_BYTES = 1000
+TRANSACTION_BYTES = 14 * MIB
+
+HISTORY_BYTES = 200 * MIB
+HISTORY_EVENTS = 204_800
+SIGNALS = 10_000
+BUFFERED_EVENTS = 1000
+BUFFERED_BYTES = 8 * MIB
+
+PAGE_EVENTS = 1000
+PAGE_BYTES = 1 * MIB  # With one more event it stays under the 4 MiB that Java and Python accept.
+
+SEARCH_KEYS = 100
+SEARCH_VALUE_BYTES = 2 * KIB
+SEARCH_BYTES = 40 * KIB
+RESET_POINTS = 20
+BAD_BINARIES = 10
+
+DECISION_TIMEOUT = 240 * SECOND
+DECISION_HEARTBEATS = 30 * MINUTE
+TASK_POLL = 60 * SECOND
+HISTORY_POLL = 20 * SECOND
+
+LEASE = 10 * SECOND
+"""An activity that a Tenuto worker took is offered again when it is not renewed for this long."""

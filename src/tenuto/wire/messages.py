@@ -1,0 +1,81 @@
+"""The messages of `tenuto.v1`, the calls that Tenuto adds for its own SDK.
+
+They are MessagePack arrays, so a later version may append fields that have defaults. History
+travels in them as the protobuf bytes that were stored, with no parsing on the way out.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+
+class Record(Struct, array_like=True, gc=False):
+    """A compact record that is never part of a reference cycle."""
+
+
+class Empty(Record):
+    pass
+
+
+class Poll(Record):
+    domain: str
+    task_list: str
+    identity: str
+    worker: str  # Unique to one worker; also the name of its sticky list.
+    limit: Annotated[int, Meta(ge=1, le=1000)]
+    rate: Annotated[float, Meta(ge=0)] | None = None
+
+
+class StopPolling(Record):
+    domain: str
+    task_list: str
+    worker: str
+
+
+class DecisionTask(Record):
+    token: bytes
+    workflow_id: str
+    run_id: str
+    workflow_type: str
+    task_list: str
+    previous_started_id: int
+    started_id: int
+    attempt: int
+    scheduled_at: int
+    started_at: int
+    history_size: int = 0
+    history: bytes = b""  # A `History`.
+    next_page: bytes = b""
+
+
+class ActivityTask(Record):
+    token: bytes
+    domain: str
+    workflow_id: str
+    run_id: str
+    workflow_type: str
+    attempt: int
+    first_scheduled_at: int
+    scheduled_at: int
+    started_at: int
+    heartbeat_details: bytes | None
+    scheduled: bytes = b""  # An `ActivityTaskScheduledEventAttributes`.
+
+
+class Outcome(Record):
+    run_id: str
+    history: bytes  # A `History` of the close event, empty while the run is open.
+
+
+class Tokens(Record):
+    tokens: list[bytes]
+
+
+class Resume(Record):
+    """After a reconnection: the tasks that the caller holds, and the link that it lost."""
+
+    tokens: list[bytes]
+    lost_link: str
+
+
+Lease = Literal["held", "cancel", "lost"]

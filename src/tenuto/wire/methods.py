@@ -1,0 +1,115 @@
+"""Each call's path and message types, shared by the server's routes and the clients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import msgspec
+from google.protobuf.message import DecodeError, Message
+
+from tenuto.env import SECOND
+from tenuto.wire import messages, pb
+from tenuto.wire.errors import BadRequest
+
+T = TypeVar("T")
+Q = TypeVar("Q")
+R = TypeVar("R")
+MQ = TypeVar("MQ", bound=Message)
+MR = TypeVar("MR", bound=Message)
+
+
+@dataclass(frozen=True, slots=True)
+class Codec(Generic[T]):
+    encode: Callable[[T], bytes]
+    parse: Callable[[bytes], T]
+
+    def decode(self, data: bytes, what: str) -> T:
+        try:
+            return self.parse(data)
+        except (DecodeError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise BadRequest(f"The {what} is malformed: {error}") from None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Method(Generic[Q, R]):
+    path: str
+    request: Codec[Q]
+    response: Codec[R]
+
+
+class Channel(Protocol):
+    """Carries calls to a server, over the network or within this process."""
+
+    async def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
+        """Try once. Raises `ApiError`."""
+
+    def on_reconnect(self, callback: Callable[[str], None]) -> Callable[[], None]:
+        """Be told the id of a lost link once another replaces it. Returns the way to stop."""
+
+
+def codec(kind: Any) -> Codec[Any]:
+    if isinstance(kind, type) and issubclass(kind, Message):
+        return Codec(kind.SerializeToString, kind.FromString)
+    return Codec(msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(kind).decode)
+
+
+def cadence(request: type[MQ], response: type[MR]) -> Method[MQ, MR]:
+    """The call of `uber.cadence.api.v1` that takes this request."""
+    (service,) = request.DESCRIPTOR.file.services_by_name.values()
+    name = request.DESCRIPTOR.name.removesuffix("Request")
+    return Method(f"/{service.full_name}/{name}", codec(request), codec(response))
+
+
+def _ours(name: str, request: Any, response: Any) -> Method[Any, Any]:
+    return Method(f"/tenuto.v1.SDK/{name}", codec(request), codec(response))
+
+
+LINK = "/tenuto.v1.SDK/Link"
+
+EXECUTE: Method[pb.StartWorkflowExecutionRequest, messages.Outcome] = _ours(
+    "Execute", pb.StartWorkflowExecutionRequest, messages.Outcome
+)
+POLL_DECISIONS: Method[messages.Poll, list[messages.DecisionTask]] = _ours(
+    "PollDecisions", messages.Poll, list[messages.DecisionTask]
+)
+POLL_ACTIVITIES: Method[messages.Poll, list[messages.ActivityTask]] = _ours(
+    "PollActivities", messages.Poll, list[messages.ActivityTask]
+)
+STOP_POLLING: Method[messages.StopPolling, messages.Empty] = _ours(
+    "StopPolling", messages.StopPolling, messages.Empty
+)
+DECIDE: Method[pb.RespondDecisionTaskCompletedRequest, messages.DecisionTask | None] = _ours(
+    "Decide", pb.RespondDecisionTaskCompletedRequest, messages.DecisionTask | None
+)
+HOLD_DECISION: Method[bytes, bool] = _ours("HoldDecision", bytes, bool)
+RENEW: Method[messages.Tokens, list[messages.Lease]] = _ours(
+    "Renew", messages.Tokens, list[messages.Lease]
+)
+HAND_BACK: Method[messages.Tokens, messages.Empty] = _ours(
+    "HandBack", messages.Tokens, messages.Empty
+)
+RESUME: Method[messages.Resume, messages.Empty] = _ours("Resume", messages.Resume, messages.Empty)
+
+# The Cadence calls that the SDK and the CLI make. The server's route table has them all.
+START = cadence(pb.StartWorkflowExecutionRequest, pb.StartWorkflowExecutionResponse)
+SIGNAL = cadence(pb.SignalWorkflowExecutionRequest, pb.SignalWorkflowExecutionResponse)
+SIGNAL_WITH_START = cadence(
+    pb.SignalWithStartWorkflowExecutionRequest, pb.SignalWithStartWorkflowExecutionResponse
+)
+CANCEL = cadence(
+    pb.RequestCancelWorkflowExecutionRequest, pb.RequestCancelWorkflowExecutionResponse
+)
+TERMINATE = cadence(pb.TerminateWorkflowExecutionRequest, pb.TerminateWorkflowExecutionResponse)
+DESCRIBE = cadence(pb.DescribeWorkflowExecutionRequest, pb.DescribeWorkflowExecutionResponse)
+HISTORY = cadence(pb.GetWorkflowExecutionHistoryRequest, pb.GetWorkflowExecutionHistoryResponse)
+FAIL_DECISION = cadence(pb.RespondDecisionTaskFailedRequest, pb.RespondDecisionTaskFailedResponse)
+COMPLETE_ACTIVITY = cadence(
+    pb.RespondActivityTaskCompletedRequest, pb.RespondActivityTaskCompletedResponse
+)
+FAIL_ACTIVITY = cadence(pb.RespondActivityTaskFailedRequest, pb.RespondActivityTaskFailedResponse)
+CANCEL_ACTIVITY = cadence(
+    pb.RespondActivityTaskCanceledRequest, pb.RespondActivityTaskCanceledResponse
+)
+REGISTER_DOMAIN = cadence(pb.RegisterDomainRequest, pb.RegisterDomainResponse)
+DESCRIBE_DOMAIN = cadence(pb.DescribeDomainRequest, pb.DescribeDomainResponse)
+LIST_DOMAINS = cadence(pb.ListDomainsRequest, pb.ListDomainsResponse)

@@ -1,0 +1,31 @@
+"""What a transport needs from the server behind it."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tenuto.wire.methods import Method
+
+
+@dataclass(slots=True)
+class Caller:
+    link: str = ""
+    """The link that carries the call, if any. Tasks taken over a link are leased to it."""
+
+    knows_completed: bool = False
+    """Whether the caller understands `AlreadyCompleted` apart from `NotFound`."""
+
+    took_tasks: bool = False
+
+
+class Service(Protocol):
+    def method(self, path: str) -> Method[Any, Any]:
+        """Raises `Unimplemented` for a path that has no route."""
+
+    def parks(self, path: str) -> bool:
+        """Whether a call may wait for long, so that it should end when its caller leaves."""
+
+    def serve(self, path: str, request: Any, caller: Caller, timeout: int) -> Awaitable[Any]:
+        """Answer one call. Whatever goes wrong is an `ApiError`."""
+
+    def link_closed(self, caller: Caller) -> None: ...

@@ -1,0 +1,68 @@
+"""Conversions between protobuf values and ours, in which times are whole microseconds."""
+
+import functools
+from typing import Any, TypeVar
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from tenuto.env import DAY, SECOND
+from tenuto.wire import pb
+
+M = TypeVar("M", bound=Message)
+
+FOREVER = 50 * 365 * DAY
+"""No deadline in practice. Go and Java hold seconds in 32 bits, which ends at 68 years."""
+
+_LONGEST_SPAN = 200 * 365 * DAY  # Sums of a few such spans still fit a Timestamp.
+
+
+def span(value: Duration) -> int:
+    micros = value.seconds * SECOND + value.nanos // 1000
+    return micros if micros < _LONGEST_SPAN else _LONGEST_SPAN
+
+
+def instant(value: Timestamp) -> int:
+    return value.seconds * SECOND + value.nanos // 1000
+
+
+@functools.lru_cache(maxsize=1024)
+def duration(micros: int) -> Duration:
+    """The result is shared: pass it to a message, which copies it, and do not change it."""
+    return Duration(seconds=micros // SECOND, nanos=micros % SECOND * 1000)
+
+
+def timestamp(micros: int) -> Timestamp | None:
+    """Zero means that there is no such time, and leaves a message's field unset."""
+    return Timestamp(seconds=micros // SECOND, nanos=micros % SECOND * 1000) if micros else None
+
+
+def payload(data: bytes | None) -> pb.Payload | None:
+    return None if data is None else pb.Payload(data=data)
+
+
+def optional(message: Message, field: str) -> Any:
+    """A field or None, which keeps an absent payload apart from an empty one."""
+    return getattr(message, field) if message.HasField(field) else None
+
+
+def attributes(message: pb.HistoryEvent | pb.Decision) -> Any:
+    """The part of an event or decision that says what it is; None when it is missing."""
+    field = message.WhichOneof("attributes")
+    return getattr(message, field) if field else None
+
+
+@functools.cache
+def _field_names(descriptor: Any) -> frozenset[str]:
+    return frozenset(descriptor.fields_by_name)
+
+
+def recast(source: Message, kind: type[M], **fields: Any) -> M:
+    """A message of another kind, with the given fields and those of the same name in `source`."""
+    names = _field_names(kind.DESCRIPTOR)
+    for field, value in source.ListFields():
+        name = field.name
+        if name in names and name not in fields:
+            fields[name] = value
+    return kind(**fields)
