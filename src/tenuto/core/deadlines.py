@@ -70,9 +70,9 @@ def _first_item(run: Run) -> tuple[int, int]:
 def next_wake(run: Run, now: int) -> int:
     facts = run.facts
     # The outbox is sent straight after its commit. This wake-up is for a crash in between.
-    at = now + _OUTBOX_RETRY if run.messages else _NEVER
+    at = now + _OUTBOX_RETRY if run.outbox else _NEVER
     if facts.status:
-        return at if run.messages else run.live.delete_at
+        return at if run.outbox else run.live.delete_at
     at = min(at, facts.times_out_at, _first_item(run)[0])
     if run.decision is not None:
         return min(at, _of_decision(run, run.decision))
@@ -84,11 +84,11 @@ def next_wake(run: Run, now: int) -> int:
 def wake(turn: Turn, run: Run, leases_from: int) -> None:
     """Do all that is due. No lease ends before `leases_from`: its worker could not reach us."""
     facts = run.facts
+    run.dirty = True  # Its stored wake-up has to move, even if this one was early.
     if facts.status:
-        if not run.messages and run.live.delete_at <= run.now:
+        if not run.outbox and run.live.delete_at <= run.now:
             turn.workflow.delete(run)
         return
-    run.dirty = True  # Its stored wake-up has to move, even if this one was early.
     if facts.times_out_at <= run.now:
         closing.time_out(turn, run)
         return

@@ -100,6 +100,8 @@ def start(turn: Turn, run: Run, identity: str, holder: str) -> Started:
                 scheduled_event_id=decision.scheduled_id, identity=identity
             ),
         )
+    if holder:
+        task.held_until = min(task.held_until, run.now + limits.LEASE)
     first_id = facts.previous_started_id + 1 if run.live.sticky_list else 1
     return Started(
         DecisionTask(

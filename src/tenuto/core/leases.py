@@ -15,11 +15,11 @@ from tenuto.wire import limits
 from tenuto.wire.messages import Lease
 
 
-def _extend(run: Run, task: Task, holder: str, term: int) -> bool:
+def _extend(run: Run, task: Task, holder: str) -> bool:
     """Says whether the task changed. A lease that is still fresh is not worth a commit."""
-    if task.holder == holder and task.held_until > run.now + term * 3 // 4:
+    if task.holder == holder and task.held_until > run.now + limits.LEASE * 3 // 4:
         return False
-    task.holder, task.held_until = holder, run.now + term
+    task.holder, task.held_until = holder, run.now + limits.LEASE
     run.touch()
     return True
 
@@ -27,10 +27,10 @@ def _extend(run: Run, task: Task, holder: str, term: int) -> bool:
 def renew(turn: Turn, token: TaskToken, holder: str) -> Lease:
     run = turn.find(token.run_id)
     if run and (decision := decisions.matching(run, token)):
-        _extend(run, decision.task, holder, decision.timeout)
+        _extend(run, decision.task, holder)
         return "held"
     if run and (activity := activities.matching(run, token)):
-        if _extend(run, activity.task, holder, limits.LEASE):
+        if _extend(run, activity.task, holder):
             run.put(activity)
         return "cancel" if activity.cancel_requested_id else "held"
     return "lost"

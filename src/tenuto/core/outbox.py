@@ -9,7 +9,7 @@ from typing import Any, assert_never
 
 from tenuto.core import closing, decisions, events, requests, runs, starts
 from tenuto.core.run import Run
-from tenuto.core.state import Child, Errand, Message, Parent
+from tenuto.core.state import Child, Errand, Message, Parent, Receiver
 from tenuto.core.workflow import Turn, cancel_key, signal_key, start_key
 from tenuto.wire import pb
 from tenuto.wire.errors import (
@@ -61,12 +61,12 @@ class Letter:
         return (signal_key if errand == Errand.SIGNAL else cancel_key)(self.request_id)
 
 
-def send(turn: Turn, run_id: str, message_id: int) -> Letter | None:
-    """None if the message has been settled or dropped."""
+def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
+    """The run's next message for a receiver, if it has one."""
     run = turn.find(run_id)
-    message = run.messages.get(message_id) if run else None
-    if run is None or message is None:
+    if run is None or receiver not in run.outbox:
         return None
+    message = next(iter(run.outbox[receiver].values()))
     domain, facts = turn.domain, run.facts
     sender = Parent(domain.id, domain.name, turn.workflow.workflow_id, run_id, message.event_id)
     place = facts.parent.initiated_id if facts.parent else 0
@@ -178,7 +178,7 @@ def _report(parent: Run, letter: Letter) -> None:
 def settle(turn: Turn, letter: Letter, taker: str | None) -> None:
     """Record at the sender how its message ended, and take it out of the outbox."""
     run, message = turn.find(letter.sender.run_id), letter.message
-    if run is None or message.id not in run.messages:
+    if run is None or message.id not in run.items:
         return
     run.drop(message.id)
     outcome: Any

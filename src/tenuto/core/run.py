@@ -3,7 +3,18 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from tenuto.core.state import Activity, Decision, Facts, Item, Live, Message, Task, Ticket, Timer
+from tenuto.core.state import (
+    Activity,
+    Decision,
+    Facts,
+    Item,
+    Live,
+    Message,
+    Receiver,
+    Task,
+    Ticket,
+    Timer,
+)
 from tenuto.wire import pb
 
 ItemT = TypeVar("ItemT", bound=Item)
@@ -37,8 +48,9 @@ class Run:
         "facts",
         "items",
         "live",
-        "messages",
         "now",
+        "outbox",
+        "part_bytes",
         "parts",
         "run_id",
         "stamp",
@@ -56,9 +68,10 @@ class Run:
         self.buffer: list[pb.HistoryEvent] = []
 
         self.buffer_bytes = 0
+        self.part_bytes = 0
         self.activity_ids: dict[str, int] = {}
         self.timer_ids: dict[str, int] = {}
-        self.messages: dict[int, Message] = {}
+        self.outbox: dict[Receiver, dict[int, Message]] = {}  # In order, for each receiver.
         self.deadlines: list[tuple[int, int]] = []  # A heap of (time, item id); see `deadlines`.
 
         self.now = 0
@@ -109,7 +122,7 @@ class Run:
         elif isinstance(item, Timer):
             self.timer_ids[item.timer_id] = item.id
         elif isinstance(item, Message):
-            self.messages[item.id] = item
+            self.outbox.setdefault(item.receiver, {})[item.id] = item
 
     def put(self, item: Item) -> None:
         """Add an item, or note that it changed."""
@@ -135,11 +148,16 @@ class Run:
         elif isinstance(item, Timer) and self.timer_ids.get(item.timer_id) == item_id:
             del self.timer_ids[item.timer_id]
         elif isinstance(item, Message):
-            del self.messages[item_id]
+            waiting = self.outbox[item.receiver]
+            del waiting[item_id]
+            if not waiting:
+                del self.outbox[item.receiver]
 
     def set_part(self, key: str, data: bytes | None) -> None:
-        if self.parts.get(key) == data:
+        old = self.parts.get(key)
+        if old == data:
             return
+        self.part_bytes += len(data or b"") - len(old or b"")
         if data is None:
             del self.parts[key]
         else:

@@ -158,6 +158,10 @@ class Errand(IntEnum):
     REPORT = 6
 
 
+Receiver = tuple[str, str]
+"""A domain's name and a workflow id."""
+
+
 class Message(Record, tag=4):
     """An entry of the outbox. Its content stays in the event that caused it."""
 
@@ -170,6 +174,10 @@ class Message(Record, tag=4):
     @property
     def id(self) -> int:
         return message_id(self.errand, self.event_id)
+
+    @property
+    def receiver(self) -> Receiver:
+        return self.domain, self.workflow_id
 
 
 def message_id(errand: Errand, event_id: int) -> int:

@@ -31,4 +31,4 @@ TASK_POLL = 60 * SECOND
 HISTORY_POLL = 20 * SECOND
 
 LEASE = 10 * SECOND
-"""An activity that a Tenuto worker took is offered again when it is not renewed for this long."""
+"""A task that a Tenuto worker took is offered again when it is not renewed for this long."""

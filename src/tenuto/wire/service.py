@@ -15,7 +15,7 @@ class Caller:
     knows_completed: bool = False
     """Whether the caller understands `AlreadyCompleted` apart from `NotFound`."""
 
-    took_tasks: bool = False
+    polled: bool = False
 
 
 class Service(Protocol):

@@ -1,0 +1,83 @@
+"""A worker's answers to decision tasks."""
+
+from tenuto.api import history, polls
+from tenuto.api.call import Call
+from tenuto.core import checks, completion, decisions
+from tenuto.core.run import Run
+from tenuto.core.workflow import Turn
+from tenuto.wire import limits, pb
+from tenuto.wire.messages import DecisionTask
+from tenuto.wire.values import timestamp
+
+
+async def _complete(
+    call: Call, request: pb.RespondDecisionTaskCompletedRequest
+) -> tuple[DecisionTask | None, completion.Completed]:
+    checks.length(request.identity, "identity")
+    checks.length(request.binary_checksum, "binary checksum")
+    checks.length(request.sticky_attributes.worker_task_list.name, "sticky task list")
+    checks.size(len(request.execution_context), "execution context")
+    done = await call.engine.runs.update(
+        call.task(), completion.complete, call.token, request, call.caller.link
+    )
+    return done.next_decision and await history.with_history(call, done.next_decision), done
+
+
+async def decide(
+    call: Call, request: pb.RespondDecisionTaskCompletedRequest
+) -> DecisionTask | None:
+    return (await _complete(call, request))[0]
+
+
+async def completed(
+    call: Call, request: pb.RespondDecisionTaskCompletedRequest
+) -> pb.RespondDecisionTaskCompletedResponse:
+    following, done = await _complete(call, request)
+    return pb.RespondDecisionTaskCompletedResponse(
+        decision_task=polls.decision_response(following) if following else None,
+        activities_to_dispatch_locally={
+            activity_id: pb.ActivityLocalDispatchInfo(
+                activity_id=activity_id,
+                task_token=task.token,
+                scheduled_time=timestamp(task.first_scheduled_at),
+                scheduled_time_of_this_attempt=timestamp(task.scheduled_at),
+                started_time=timestamp(task.started_at),
+            )
+            for activity_id, task in done.local_activities.items()
+        },
+    )
+
+
+async def failed(
+    call: Call, request: pb.RespondDecisionTaskFailedRequest
+) -> pb.RespondDecisionTaskFailedResponse:
+    checks.length(request.identity, "identity")
+    checks.length(request.binary_checksum, "binary checksum")
+    checks.enum(request.cause, pb.DecisionTaskFailedCause, "cause")
+
+    def transition(turn: Turn) -> None:
+        run, decision = decisions.claim(turn, call.token)
+        details, checksum = request.details.data, request.binary_checksum
+        decisions.fail(turn, run, decision, request.cause, details, request.identity, checksum)
+
+    await call.engine.runs.update(call.task(), transition)
+    return pb.RespondDecisionTaskFailedResponse()
+
+
+async def hold(call: Call, _token: bytes) -> bool:
+    """Wait while a decision runs local activities. Says whether events are waiting for its end."""
+
+    def should_end(run: Run) -> bool:
+        return bool(run.buffer) or decisions.matching(run, call.token) is None
+
+    runs = call.engine.runs
+    await runs.until(call.task(), should_end, min(limits.HISTORY_POLL, call.timeout // 2))
+    return await runs.update(call.task(), lambda turn: should_end(turn.run(call.token.run_id)))
+
+
+async def reset_sticky(
+    call: Call, request: pb.ResetStickyTaskListRequest
+) -> pb.ResetStickyTaskListResponse:
+    target = call.run(request.workflow_execution)
+    await call.engine.runs.update(target, lambda turn: decisions.unstick(turn.run(target.run_id)))
+    return pb.ResetStickyTaskListResponse()

@@ -1,0 +1,48 @@
+"""Registering, describing and changing domains."""
+
+from tenuto.api.call import Call
+from tenuto.core import domains
+from tenuto.wire import pb
+from tenuto.wire.errors import NotFound
+
+_PAGE = 1000
+
+
+async def register(call: Call, request: pb.RegisterDomainRequest) -> pb.RegisterDomainResponse:
+    await call.engine.domains.register(domains.register(request, call.engine.env.new_id()))
+    return pb.RegisterDomainResponse()
+
+
+async def describe(call: Call, request: pb.DescribeDomainRequest) -> pb.DescribeDomainResponse:
+    known = call.engine.domains
+    record = (known.with_id(request.id) if request.id else known.named(request.name)).record
+    if record.status == pb.DOMAIN_STATUS_DELETED:
+        raise NotFound(f"The domain with the id {request.id} was deleted.")
+    return pb.DescribeDomainResponse(domain=record)
+
+
+async def list_all(call: Call, request: pb.ListDomainsRequest) -> pb.ListDomainsResponse:
+    size = request.page_size if 0 < request.page_size < _PAGE else _PAGE
+    rest = [d for d in call.engine.domains.listed() if d.id.encode() > request.next_page_token]
+    return pb.ListDomainsResponse(
+        domains=[domain.record for domain in rest[:size]],
+        next_page_token=rest[size - 1].id.encode() if len(rest) > size else b"",
+    )
+
+
+async def update(call: Call, request: pb.UpdateDomainRequest) -> pb.UpdateDomainResponse:
+    engine = call.engine
+    record = await engine.domains.change(
+        request.name, lambda old: domains.update(old, request, engine.env.clock.now())
+    )
+    return pb.UpdateDomainResponse(domain=record)
+
+
+async def deprecate(call: Call, request: pb.DeprecateDomainRequest) -> pb.DeprecateDomainResponse:
+    await call.engine.domains.change(request.name, domains.deprecate)
+    return pb.DeprecateDomainResponse()
+
+
+async def delete(call: Call, request: pb.DeleteDomainRequest) -> pb.DeleteDomainResponse:
+    await call.engine.domains.change(request.name, domains.delete)
+    return pb.DeleteDomainResponse()

@@ -1,0 +1,133 @@
+"""Polls for tasks: one at a time for Cadence's workers, several at once for ours."""
+
+import asyncio
+from collections.abc import Sequence
+
+from tenuto.api import history
+from tenuto.api.call import Call
+from tenuto.core import checks
+from tenuto.engine.matching import Kind, queue_name
+from tenuto.engine.runs import Target
+from tenuto.engine.task_list import Grant
+from tenuto.env import SECOND
+from tenuto.wire import limits, pb
+from tenuto.wire.errors import BadRequest
+from tenuto.wire.messages import ActivityTask, DecisionTask, Empty, Poll, StopPolling
+from tenuto.wire.values import payload, recast, timestamp
+
+
+async def _poll(call: Call, kind: Kind, request: Poll, sticky: str = "") -> Sequence[Grant]:
+    checks.task_list(request.task_list)
+    checks.length(request.identity, "identity")
+    checks.length(request.worker, "worker's name")
+    if call.timeout < 2 * SECOND:
+        raise BadRequest("A poll needs a deadline at least 2 s away.")
+    names = [name for name in dict.fromkeys((sticky, request.task_list)) if name]
+    queues = [queue_name(call.domain.id, kind, name) for name in names]
+    call.caller.polled = True
+    try:
+        return await call.engine.matching.poll(
+            queues,
+            identity=request.identity,
+            worker=request.worker,
+            holder=call.caller.link,
+            room=request.limit,
+            rate=request.rate,
+            hold=min(limits.TASK_POLL, call.timeout - SECOND),
+        )
+    except asyncio.CancelledError:
+        if sticky:  # The worker has gone, so its runs need not wait for it.
+            call.engine.matching.abandon(queues[0])
+        raise
+
+
+async def _decisions(call: Call, request: Poll, sticky: str) -> list[DecisionTask]:
+    grants = await _poll(call, "decision", request, sticky)
+    return [await history.with_history(call, grant.task) for grant in grants]
+
+
+async def decisions(call: Call, request: Poll) -> list[DecisionTask]:
+    checks.task_list(request.worker)
+    return await _decisions(call, request, request.worker)
+
+
+async def activities(call: Call, request: Poll) -> list[ActivityTask]:
+    engine, tasks = call.engine, []
+    for task, domain_id, scheduled_id, _ in await _poll(call, "activity", request):
+        target = Target(engine.domains.with_id(domain_id), task.workflow_id, task.run_id)
+        event = await (await engine.runs.reader(target)).event(scheduled_id)
+        task.scheduled = event.activity_task_scheduled_event_attributes.SerializeToString()
+        tasks.append(task)
+    return tasks
+
+
+async def stop(call: Call, request: StopPolling) -> Empty:
+    matching, domain_id = call.engine.matching, call.domain.id
+    matching.dismiss(queue_name(domain_id, "decision", request.task_list), request.worker)
+    matching.dismiss(queue_name(domain_id, "activity", request.task_list), request.worker)
+    matching.abandon(queue_name(domain_id, "decision", request.worker))
+    return Empty()
+
+
+def decision_response(task: DecisionTask) -> pb.PollForDecisionTaskResponse:
+    response = pb.PollForDecisionTaskResponse(
+        task_token=task.token,
+        workflow_execution=pb.WorkflowExecution(workflow_id=task.workflow_id, run_id=task.run_id),
+        workflow_type=pb.WorkflowType(name=task.workflow_type),
+        workflow_execution_task_list=pb.TaskList(
+            name=task.task_list, kind=pb.TASK_LIST_KIND_NORMAL
+        ),
+        started_event_id=task.started_id,
+        next_event_id=task.started_id + (-1 if task.attempt else 1),
+        attempt=task.attempt,
+        scheduled_time=timestamp(task.scheduled_at),
+        started_time=timestamp(task.started_at),
+        total_history_bytes=task.history_size,
+        next_page_token=task.next_page,
+    )
+    if task.previous_started_id:
+        response.previous_started_event_id.value = task.previous_started_id
+    response.history.MergeFromString(task.history)
+    return response
+
+
+async def cadence_decision(
+    call: Call, request: pb.PollForDecisionTaskRequest
+) -> pb.PollForDecisionTaskResponse:
+    if request.binary_checksum in call.domain.bad_binaries:
+        raise BadRequest(f"The binary {request.binary_checksum!r} is marked as bad.")
+    name, identity = request.task_list.name, request.identity
+    sticky = name if request.task_list.kind == pb.TASK_LIST_KIND_STICKY else ""
+    for task in await _decisions(call, Poll(request.domain, name, identity, identity, 1), sticky):
+        response = decision_response(task)
+        waiting = call.engine.matching.lists.get(queue_name(call.domain.id, "decision", name))
+        response.backlog_count_hint = len(waiting.head) if waiting else 0
+        return response
+    return pb.PollForDecisionTaskResponse()
+
+
+async def cadence_activity(
+    call: Call, request: pb.PollForActivityTaskRequest
+) -> pb.PollForActivityTaskResponse:
+    poll = Poll(request.domain, request.task_list.name, request.identity, request.identity, 1)
+    if request.task_list_metadata.HasField("max_tasks_per_second"):
+        poll.rate = request.task_list_metadata.max_tasks_per_second.value
+        if not poll.rate >= 0:
+            raise BadRequest("The task list's rate must not be negative.")
+    for task in await activities(call, poll):
+        return recast(
+            pb.ActivityTaskScheduledEventAttributes.FromString(task.scheduled),
+            pb.PollForActivityTaskResponse,
+            task_token=task.token,
+            workflow_domain=task.domain,
+            workflow_execution=pb.WorkflowExecution(
+                workflow_id=task.workflow_id, run_id=task.run_id
+            ),
+            workflow_type=pb.WorkflowType(name=task.workflow_type),
+            attempt=task.attempt,
+            scheduled_time=timestamp(task.first_scheduled_at),
+            scheduled_time_of_this_attempt=timestamp(task.scheduled_at),
+            started_time=timestamp(task.started_at),
+            heartbeat_details=payload(task.heartbeat_details),
+        )
+    return pb.PollForActivityTaskResponse()

@@ -1,0 +1,107 @@
+"""The route table: for each call, how its domain is found and which handler serves it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tenuto.api import (
+    activities,
+    cluster,
+    decisions,
+    domains,
+    history,
+    leases,
+    polls,
+    task_lists,
+    workflows,
+)
+from tenuto.api.call import Call
+from tenuto.core import tokens
+from tenuto.wire import methods, pb
+from tenuto.wire.errors import BadRequest
+from tenuto.wire.methods import Method
+
+Locator = Callable[[Call, Any], None]
+Handler = Callable[[Call, Any], Awaitable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    method: Method[Any, Any]
+    locate: Locator | None
+    handler: Handler
+    parks: bool = False
+
+
+def _domain(call: Call, request: Any) -> None:
+    call.domain = call.engine.domains.named(request.domain)
+
+
+def _start_request(call: Call, request: Any) -> None:
+    _domain(call, request.start_request)
+
+
+def _bare_token(call: Call, token: bytes) -> None:
+    if not token:
+        raise BadRequest("The task token is not set.")
+    call.token = tokens.TASK.decode(token, "task token")
+    call.domain = call.engine.domains.with_id(call.token.domain_id)
+
+
+def _token(call: Call, request: Any) -> None:
+    _bare_token(call, request.task_token)
+
+
+def _cadence(name: str, locate: Locator | None, handler: Handler, parks: bool = False) -> Route:
+    method = methods.cadence(getattr(pb, f"{name}Request"), getattr(pb, f"{name}Response"))
+    return Route(method, locate, handler, parks)
+
+
+def _reports(name: str, report: activities.Report) -> list[Route]:
+    return [
+        _cadence(name, _token, activities.by_token(report, getattr(pb, f"{name}Response"))),
+        _cadence(
+            f"{name}ByID", _domain, activities.by_id(report, getattr(pb, f"{name}ByIDResponse"))
+        ),
+    ]
+
+
+_ROUTES = [
+    _cadence("RegisterDomain", None, domains.register),
+    _cadence("DescribeDomain", None, domains.describe),
+    _cadence("ListDomains", None, domains.list_all),
+    _cadence("UpdateDomain", None, domains.update),
+    _cadence("DeprecateDomain", None, domains.deprecate),
+    _cadence("DeleteDomain", None, domains.delete),
+    _cadence("Health", None, cluster.health),
+    _cadence("GetClusterInfo", None, cluster.info),
+    _cadence("StartWorkflowExecution", _domain, workflows.start),
+    _cadence("SignalWithStartWorkflowExecution", _start_request, workflows.signal_with_start),
+    _cadence("SignalWorkflowExecution", _domain, workflows.signal),
+    _cadence("RequestCancelWorkflowExecution", _domain, workflows.cancel),
+    _cadence("TerminateWorkflowExecution", _domain, workflows.terminate),
+    _cadence("RestartWorkflowExecution", _domain, workflows.restart),
+    _cadence("DescribeWorkflowExecution", _domain, workflows.describe_run),
+    _cadence("GetWorkflowExecutionHistory", _domain, history.get, parks=True),
+    _cadence("DescribeTaskList", _domain, task_lists.describe),
+    _cadence("PollForDecisionTask", _domain, polls.cadence_decision, parks=True),
+    _cadence("PollForActivityTask", _domain, polls.cadence_activity, parks=True),
+    _cadence("RespondDecisionTaskCompleted", _token, decisions.completed),
+    _cadence("RespondDecisionTaskFailed", _token, decisions.failed),
+    _cadence("ResetStickyTaskList", _domain, decisions.reset_sticky),
+    *_reports("RespondActivityTaskCompleted", activities.completed),
+    *_reports("RespondActivityTaskFailed", activities.failed),
+    *_reports("RespondActivityTaskCanceled", activities.canceled),
+    *_reports("RecordActivityTaskHeartbeat", activities.heartbeat),
+    Route(methods.EXECUTE, _domain, workflows.execute, parks=True),
+    Route(methods.POLL_DECISIONS, _domain, polls.decisions, parks=True),
+    Route(methods.POLL_ACTIVITIES, _domain, polls.activities, parks=True),
+    Route(methods.STOP_POLLING, _domain, polls.stop),
+    Route(methods.DECIDE, _token, decisions.decide),
+    Route(methods.HOLD_DECISION, _bare_token, decisions.hold, parks=True),
+    Route(methods.RENEW, None, leases.renew),
+    Route(methods.HAND_BACK, None, leases.hand_back),
+    Route(methods.RESUME, None, leases.resume),
+]
+
+ROUTES = {route.method.path: route for route in _ROUTES}

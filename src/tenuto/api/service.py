@@ -1,0 +1,94 @@
+"""Serves calls from the route table, and turns whatever goes wrong into an API error."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tenuto.api.call import Call
+from tenuto.api.routes import ROUTES, Route
+from tenuto.engine.engine import RECONNECT_GRACE, Engine
+from tenuto.env import SECOND
+from tenuto.store.protocol import StoreError
+from tenuto.wire.errors import (
+    AlreadyCompleted,
+    ApiError,
+    DeadlineExceeded,
+    Internal,
+    NotFound,
+    Unavailable,
+    Unimplemented,
+)
+from tenuto.wire.methods import Method
+from tenuto.wire.service import Caller
+
+log = logging.getLogger(__name__)
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+IN_PROCESS = "in-process"
+"""The link of the workers that share the engine's process. Their tasks die with it."""
+
+
+def _route(path: str) -> Route:
+    route = ROUTES.get(path)
+    if route is None:
+        raise Unimplemented(f"This server has no call {path}.")
+    return route
+
+
+class Api:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def method(self, path: str) -> Method[Any, Any]:
+        return _route(path).method
+
+    def parks(self, path: str) -> bool:
+        return _route(path).parks
+
+    async def serve(self, path: str, request: Any, caller: Caller, timeout: int) -> Any:
+        route, call = _route(path), Call(self._engine, caller, timeout)
+        if self._engine.parking.closed:
+            raise Unavailable("The server is shutting down.")
+        if timeout <= 0:
+            raise DeadlineExceeded("The call's deadline had passed when it arrived.")
+        try:
+            if route.locate is not None:
+                route.locate(call, request)
+            return await route.handler(call, request)
+        except AlreadyCompleted as error:
+            if caller.knows_completed:
+                raise
+            raise NotFound(str(error)) from None
+        except ApiError:
+            raise
+        except StoreError as error:
+            log.error("%s", error, extra={"call": path})
+            raise Unavailable(f"The store failed: {error}") from None
+        except Exception as error:
+            log.exception("A call failed", extra={"call": path})
+            raise Internal(f"The server failed with {type(error).__name__}. See its log.") from None
+
+    def link_closed(self, caller: Caller) -> None:
+        async def revoke() -> None:
+            await self._engine.env.sleep(RECONNECT_GRACE)
+            await self._engine.revoke(lambda holder: holder == caller.link)
+
+        if caller.polled and not self._engine.parking.closed:
+            self._engine.spawn(revoke())
+
+
+class InProcessChannel:
+    """The link between an SDK and an engine in one process: a function call."""
+
+    def __init__(self, api: Api) -> None:
+        self._serve = api.serve
+        self._caller = Caller(IN_PROCESS, knows_completed=True)
+
+    async def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
+        response: R = await self._serve(method.path, request, self._caller, timeout)
+        return response
+
+    def on_reconnect(self, callback: Callable[[str], None]) -> Callable[[], None]:
+        return lambda: None  # It is never lost.

@@ -1,0 +1,123 @@
+"""Starting, signalling, stopping and describing workflows."""
+
+from tenuto.api import history
+from tenuto.api.call import Call
+from tenuto.core import checks, closing, describe, requests, starts
+from tenuto.core.runs import Started
+from tenuto.core.workflow import Turn, cancel_key, signal_key, start_key
+from tenuto.engine.runs import Target
+from tenuto.wire import pb
+from tenuto.wire.messages import Outcome
+from tenuto.wire.values import optional, recast
+
+
+async def _start(call: Call, request: pb.StartWorkflowExecutionRequest) -> str:
+    starts.check(request)
+    checks.uuid(request.request_id, "request id")
+    target = Target(call.domain, request.workflow_id, "", start_key(request.request_id))
+    return await call.engine.runs.update(target, starts.start, request)
+
+
+async def start(
+    call: Call, request: pb.StartWorkflowExecutionRequest
+) -> pb.StartWorkflowExecutionResponse:
+    return pb.StartWorkflowExecutionResponse(run_id=await _start(call, request))
+
+
+async def execute(call: Call, request: pb.StartWorkflowExecutionRequest) -> Outcome:
+    """Start a run and wait, as long as a history poll would, for it to close."""
+    run_id = await _start(call, request)
+    target = Target(call.domain, request.workflow_id, run_id)
+    return Outcome(run_id, (await history.close_event(call, target, wait=True))[1])
+
+
+async def signal_with_start(
+    call: Call, request: pb.SignalWithStartWorkflowExecutionRequest
+) -> pb.SignalWithStartWorkflowExecutionResponse:
+    spec = request.start_request
+    starts.check(spec)
+    requests.check_signal(request.signal_name, request.signal_input)
+    target = Target(call.domain, spec.workflow_id, "", signal_key(spec.request_id))
+    run_id = await call.engine.runs.update(target, starts.signal_with_start, request)
+    return pb.SignalWithStartWorkflowExecutionResponse(run_id=run_id)
+
+
+async def signal(
+    call: Call, request: pb.SignalWorkflowExecutionRequest
+) -> pb.SignalWorkflowExecutionResponse:
+    requests.check_signal(request.signal_name, request.signal_input)
+    checks.length(request.request_id, "request id")
+    checks.length(request.identity, "identity")
+    target = call.run(request.workflow_execution, signal_key(request.request_id))
+    event = recast(
+        request,
+        pb.WorkflowExecutionSignaledEventAttributes,
+        input=optional(request, "signal_input"),
+    )
+    await call.engine.runs.update(target, requests.signal, target.run_id, event)
+    return pb.SignalWorkflowExecutionResponse()
+
+
+def _run_or_chain(
+    call: Call,
+    request: pb.RequestCancelWorkflowExecutionRequest | pb.TerminateWorkflowExecutionRequest,
+    request_key: str = "",
+) -> Target:
+    checks.length(request.identity, "identity")
+    target = call.run(request.workflow_execution, request_key)
+    if request.first_execution_run_id:
+        checks.uuid(request.first_execution_run_id, "first run id")
+        target.run_id = ""
+    return target
+
+
+async def cancel(
+    call: Call, request: pb.RequestCancelWorkflowExecutionRequest
+) -> pb.RequestCancelWorkflowExecutionResponse:
+    checks.length(request.request_id, "request id")
+    checks.size(len(request.cause), "cause")
+    target = _run_or_chain(call, request, cancel_key(request.request_id))
+    event = recast(request, pb.WorkflowExecutionCancelRequestedEventAttributes)
+    first_run_id = request.first_execution_run_id
+    await call.engine.runs.update(target, requests.cancel, target.run_id, first_run_id, event)
+    return pb.RequestCancelWorkflowExecutionResponse()
+
+
+async def terminate(
+    call: Call, request: pb.TerminateWorkflowExecutionRequest
+) -> pb.TerminateWorkflowExecutionResponse:
+    checks.size(len(request.reason) + len(request.details.data), "reason with its details")
+    target = _run_or_chain(call, request)
+
+    def transition(turn: Turn) -> None:
+        run = requests.target(turn, target.run_id, request.first_execution_run_id)
+        closing.terminate(turn, run, request.reason, optional(request, "details"), request.identity)
+
+    await call.engine.runs.update(target, transition)
+    return pb.TerminateWorkflowExecutionResponse()
+
+
+async def _started_event(call: Call, execution: pb.WorkflowExecution) -> tuple[Target, Started]:
+    runs, target = call.engine.runs, call.run(execution)
+    target.run_id = await runs.update(target, lambda turn: turn.run(target.run_id).run_id)
+    event = await (await runs.reader(target)).event(1)
+    return target, event.workflow_execution_started_event_attributes
+
+
+async def restart(
+    call: Call, request: pb.RestartWorkflowExecutionRequest
+) -> pb.RestartWorkflowExecutionResponse:
+    checks.length(request.identity, "identity")
+    runs = call.engine.runs
+    base, started = await _started_event(call, request.workflow_execution)
+    jitter = await runs.update(base, lambda turn: turn.run(base.run_id).live.jitter)
+    current = Target(call.domain, base.workflow_id)
+    run_id = await runs.update(current, starts.restart, started, jitter, request.identity)
+    return pb.RestartWorkflowExecutionResponse(run_id=run_id)
+
+
+async def describe_run(
+    call: Call, request: pb.DescribeWorkflowExecutionRequest
+) -> pb.DescribeWorkflowExecutionResponse:
+    target, started = await _started_event(call, request.workflow_execution)
+    return await call.engine.runs.update(target, describe.describe, target.run_id, started)

@@ -1,0 +1,163 @@
+"""The workflows that are in memory.
+
+A workflow id has at most one entry, and while it has one the store is not consulted about it. An
+entry with changes that are not yet durable is never evicted, so what the store returns is current.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+
+import msgspec
+
+from tenuto.core.state import WorkflowRecord
+from tenuto.core.workflow import Workflow
+from tenuto.engine import saved
+from tenuto.engine.saved import Saved
+from tenuto.store.protocol import Store, shard_of
+from tenuto.wire.errors import Unavailable
+
+Key = tuple[str, str]
+"""A domain id and a workflow id."""
+
+_ENTRY_OVERHEAD = 1024
+_decode_record = msgspec.msgpack.Decoder(WorkflowRecord).decode
+
+
+class Entry(Workflow):
+    __slots__ = (
+        "dropped",
+        "flying",
+        "gone",
+        "key",
+        "loaded",
+        "pins",
+        "saved",
+        "shard",
+        "size",
+        "spoiled",
+        "waiters",
+    )
+
+    def __init__(self, key: Key, shard: int) -> None:
+        super().__init__(key[1], WorkflowRecord())
+        self.key = key
+        self.shard = shard
+        self.saved: dict[str, Saved] = {}
+        self.gone: set[str] = set()  # Runs whose deletion a read may not have seen.
+        self.loaded = False
+        self.dropped = False
+        self.spoiled = False  # To be dropped once its commit in flight has landed.
+        self.pins = 0
+        self.size = 0
+        # Who waits for the open batch, and for the one in flight. None when it is in neither.
+        self.waiters: list[asyncio.Future[bool]] | None = None
+        self.flying: list[asyncio.Future[bool]] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.pins) or self.waiters is not None or self.flying is not None
+
+
+class Cache:
+    def __init__(self, store: Store, capacity: int, owns: Callable[[int], bool]) -> None:
+        self.entries: OrderedDict[Key, Entry] = OrderedDict()
+        self.size = 0
+        self._store = store
+        self._capacity = capacity
+        self._owns = owns
+
+    def get(self, key: Key, run_id: str, request_key: str) -> Entry | None:
+        """The entry, if it holds all that a transition on this run and request will look at."""
+        entry = self.entries.get(key)
+        if entry is None or not entry.loaded or entry.spoiled:
+            return None
+        wanted = run_id or entry.record.current
+        if wanted and wanted not in entry.runs:
+            return None
+        if request_key and entry.record.spilled and not entry.seen(request_key):
+            return None
+        self.entries.move_to_end(key)
+        return entry
+
+    async def load(self, key: Key, run_id: str = "", request_key: str = "") -> Entry:
+        """Like `get`, reading what is missing. The entry is good until the caller next awaits."""
+        self._shrink()
+        entry = self.entries.get(key)
+        if entry is None:
+            shard = shard_of(*key, self._store.shards)
+            if not self._owns(shard):
+                raise Unavailable("The store failed, and this shard has not been reloaded yet.")
+            entry = self.entries[key] = Entry(key, shard)
+        entry.pins += 1
+        try:
+            await self._fill(entry, run_id, request_key)
+        finally:
+            entry.pins -= 1
+            if not entry.dropped:
+                self._measure(entry)
+        if entry.dropped or entry.spoiled:
+            raise Unavailable("The store failed while the workflow was being read.")
+        self.entries.move_to_end(key)
+        return entry
+
+    async def _fill(self, entry: Entry, run_id: str, request_key: str) -> None:
+        # After each read, what is in memory wins: it may have been loaded and changed meanwhile.
+        store = self._store
+        if not entry.loaded:
+            data = await store.workflow(*entry.key)
+            if not entry.loaded and data is not None:
+                entry.record = _decode_record(data)
+            entry.loaded = True
+        if request_key and entry.record.spilled and not entry.seen(request_key):
+            taker = await store.request(*entry.key, request_key)
+            if taker is not None:
+                entry.recalled[request_key] = taker
+        wanted = run_id or entry.record.current
+        if not wanted or wanted in entry.runs:
+            return
+        row = await store.run(*entry.key, wanted)
+        if row is not None:
+            head = saved.decode_head(row[1])
+            parts = await store.parts(wanted) if head.has_parts else {}
+            if wanted not in entry.runs and not (wanted in entry.gone or wanted in entry.deleted):
+                entry.runs[wanted], entry.saved[wanted] = saved.restore(wanted, row[0], head, parts)
+
+    def tidy(self, entry: Entry) -> None:
+        """After a commit: forget what only the store needs to know, and stay within bounds."""
+        if not entry.pins:
+            if entry.recalled:
+                entry.recalled = dict(entry.spilling)
+            if len(entry.runs) > 2 and not entry.busy:
+                for run in list(entry.runs.values())[:-2]:
+                    if run.run_id != entry.record.current:
+                        del entry.runs[run.run_id], entry.saved[run.run_id]
+            if entry.gone and not entry.busy:
+                entry.gone.clear()
+        self._measure(entry)
+        if self.size > self._capacity:
+            self._shrink()
+
+    def drop(self, entry: Entry) -> None:
+        if not entry.dropped:
+            entry.dropped = True
+            del self.entries[entry.key]
+            self.size -= entry.size
+
+    def _measure(self, entry: Entry) -> None:
+        size = _ENTRY_OVERHEAD
+        for run_id, state in entry.saved.items():
+            if run := entry.runs.get(run_id):
+                size += state.size(run)
+        self.size += size - entry.size
+        entry.size = size
+
+    def _shrink(self) -> None:
+        for _ in range(len(self.entries)):
+            if self.size <= self._capacity:
+                return
+            oldest = next(iter(self.entries.values()))
+            if oldest.busy:
+                self.entries.move_to_end(oldest.key)
+            else:
+                self.drop(oldest)

@@ -1,0 +1,235 @@
+"""Group commit. One store commit covers all that changed while the last was in flight.
+
+Nothing that a transition did or saw is shown to anyone until `durable` says so. When a commit
+fails, the memory that it came from is dropped, together with every change made on top of it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from typing import Protocol
+
+from tenuto.core import deadlines
+from tenuto.core.run import Run
+from tenuto.engine.cache import Cache, Entry
+from tenuto.engine.saved import Saved, encode
+from tenuto.engine.settings import Settings
+from tenuto.env import SECOND, Env, resolve
+from tenuto.store.protocol import (
+    Batch,
+    DeleteBranch,
+    DeleteRun,
+    DeleteWorkflow,
+    Dequeue,
+    Outcome,
+    PutRequest,
+    PutRun,
+    PutWorkflow,
+    Store,
+    StoreError,
+    UpdateRun,
+    Write,
+)
+
+log = logging.getLogger(__name__)
+
+# A stored wake-up may be this much early. A busy run's deadline moves on at every step, and
+# following it each time would rewrite the index for nothing.
+_WAKE_SLACK = 10 * SECOND
+_REACQUIRE_PAUSE = SECOND // 4
+
+
+class Observer(Protocol):
+    def sealing(self, entry: Entry, run: Run, writes: list[Write]) -> None:
+        """The last chance to change a run before its rows are written."""
+
+    def committed(self, entry: Entry, writes: list[Write]) -> None: ...
+
+    def lost(self) -> None:
+        """Memory was dropped, so whatever was derived from it has to be read again."""
+
+
+class Commits:
+    def __init__(self, store: Store, env: Env, settings: Settings, observer: Observer) -> None:
+        self.cache = Cache(store, settings.cache_bytes, lambda shard: shard in self._epochs)
+        self._store = store
+        self._env = env
+        self._limit = settings.commit_bytes
+        self._observer = observer
+        self._epochs: dict[int, int] = {}
+        self._open: list[Entry] = []
+        self._task: asyncio.Task[None] | None = None
+        self._in_flight: asyncio.Event | None = None
+        self._stopping = False
+
+    @property
+    def owns_all(self) -> bool:
+        return len(self._epochs) == self._store.shards
+
+    async def acquire(self) -> None:
+        """Take each shard that we do not hold."""
+        missing = [shard for shard in range(self._store.shards) if shard not in self._epochs]
+        self._epochs |= await self._store.acquire(missing)
+
+    async def stop(self) -> None:
+        self._stopping = True
+        while self._task:
+            await asyncio.wait([self._task])
+
+    def durable(self, entry: Entry) -> "asyncio.Future[bool] | None":
+        """Stage the entry's changes. The future says whether all it now holds was committed."""
+        waiters = entry.waiters
+        if waiters is None:
+            if entry.dirty or _any_dirty(entry):
+                waiters = entry.waiters = []
+                self._open.append(entry)
+                if self._task is None:
+                    self._task = asyncio.create_task(self._drain())
+            elif (waiters := entry.flying) is None:
+                return None
+        waiter = asyncio.get_running_loop().create_future()
+        waiters.append(waiter)
+        return waiter
+
+    async def landed(self) -> None:
+        """Wait until every row that has been handed to the store is in it, or has failed."""
+        if self._in_flight is not None:
+            await self._in_flight.wait()
+
+    def abandon(self, entries: Iterable[Entry]) -> None:
+        """Forget entries whose memory cannot be trusted, and fail those who wait for them."""
+        for entry in entries:
+            for waiter in entry.waiters or ():
+                resolve(waiter, False)
+            if entry.flying is None:
+                self.cache.drop(entry)
+            else:
+                entry.spoiled = True  # It must not be read again before its commit has landed.
+        self._observer.lost()
+
+    async def _drain(self) -> None:
+        try:
+            while self._open:
+                await self._commit()
+                if not self.owns_all:
+                    await self._reacquire()
+                elif self._open:
+                    await asyncio.sleep(0)  # Let the replies go out first.
+        finally:
+            self._task = None
+
+    async def _commit(self) -> None:
+        entries, batches = self._seal()
+        self._in_flight = landed = asyncio.Event()
+        try:
+            outcomes = await self._store.commit(batches)
+        except Exception as error:
+            unexpected = not isinstance(error, StoreError)
+            log.error("A commit failed: %s", error, exc_info=unexpected)
+            outcomes = [Outcome.FENCED] * len(batches)  # In doubt, only a new epoch settles it.
+        self._in_flight = None
+        landed.set()
+
+        failed, lost_shards = [], set()
+        for entry, batch, outcome in zip(entries, batches, outcomes, strict=True):
+            waiters, entry.flying = entry.flying or (), None
+            committed = outcome is Outcome.COMMITTED
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(committed)
+            if committed and not entry.spoiled:
+                self._observer.committed(entry, batch.writes)
+                self.cache.tidy(entry)
+                continue
+            failed.append(entry)
+            if outcome is Outcome.FENCED:
+                lost_shards.add(entry.shard)
+            elif outcome is Outcome.REFUSED:
+                log.error("The store refused a change", extra={"workflow_id": entry.workflow_id})
+        if lost_shards:
+            for shard in lost_shards:
+                del self._epochs[shard]
+            failed += [e for e in self.cache.entries.values() if e.shard in lost_shards]
+        if failed:
+            self.abandon(failed)
+
+    async def _reacquire(self) -> None:
+        while not self._stopping:
+            try:
+                await self.acquire()
+            except StoreError as error:
+                log.error("Cannot take the shards back: %s", error)
+                self.abandon([entry for entry in self._open if not entry.dropped])
+                await self._env.sleep(_REACQUIRE_PAUSE)
+            else:
+                return
+
+    def _seal(self) -> tuple[list[Entry], list[Batch]]:
+        entries, batches, size, taken = [], [], 0, 0
+        for entry in self._open:
+            taken += 1
+            if entry.dropped:
+                continue
+            writes: list[Write] = []
+            try:
+                size += self._collect(entry, writes)
+            except Exception:
+                log.exception("Cannot save a workflow", extra={"workflow_id": entry.workflow_id})
+                self.abandon([entry])
+                continue
+            entry.flying, entry.waiters = entry.waiters, None
+            entries.append(entry)
+            batches.append(Batch(entry.shard, self._epochs[entry.shard], writes))
+            if size >= self._limit:
+                break
+        del self._open[:taken]
+        return entries, batches
+
+    def _collect(self, entry: Entry, writes: list[Write]) -> int:
+        """Add the entry's rows, and return about how many bytes they take."""
+        size = 0
+        for run_id, run in entry.runs.items():
+            if not run.dirty:
+                continue
+            self._observer.sealing(entry, run, writes)
+            if run.dequeued:
+                writes += [Dequeue(t.queue, t.position, run_id) for t in run.dequeued]
+                run.dequeued = []
+            state = entry.saved.get(run_id)
+            if state is None:
+                state = entry.saved[run_id] = Saved()
+            size += run.buffer_bytes - run.live.history_bytes
+            data = state.save(run, writes)
+            size += run.live.history_bytes + len(data)
+            wake_at = max(deadlines.next_wake(run, run.now), 1)
+            if run.now < state.wake_at <= wake_at <= state.wake_at + _WAKE_SLACK:
+                writes.append(UpdateRun(run_id, data))
+            else:
+                state.wake_at = wake_at
+                writes.append(PutRun(run_id, entry.shard, *entry.key, wake_at, data))
+        if entry.dirty:
+            _collect_record(entry, writes)
+        return size
+
+
+def _any_dirty(entry: Entry) -> bool:
+    for run in entry.runs.values():  # noqa: SIM110 - a generator costs more than this whole loop
+        if run.dirty:
+            return True
+    return False
+
+
+def _collect_record(entry: Entry, writes: list[Write]) -> None:
+    record = entry.record
+    writes.append(
+        PutWorkflow(*entry.key, encode(record)) if record.current else DeleteWorkflow(*entry.key)
+    )
+    if entry.spilling:
+        writes += [PutRequest(*entry.key, key, run_id) for key, run_id in entry.spilling.items()]
+        entry.spilling = {}
+    while entry.deleted:
+        run_id, branches = entry.deleted.popitem()
+        entry.saved.pop(run_id, None)
+        entry.gone.add(run_id)
+        writes += [DeleteRun(run_id), *map(DeleteBranch, branches)]
+    entry.dirty = False

@@ -1,0 +1,68 @@
+"""The domains, all in memory, and written through to the store."""
+
+import asyncio
+from collections.abc import Callable
+
+from tenuto.core.domains import Domain
+from tenuto.store.protocol import DomainRow, Store
+from tenuto.wire import pb
+from tenuto.wire.errors import BadRequest, DomainExists, NotFound, Unavailable
+
+
+class Domains:
+    def __init__(self, store: Store) -> None:
+        self.by_id: dict[str, Domain] = {}
+        self._by_name: dict[str, Domain] = {}
+        self._revisions: dict[str, int] = {}
+        self._store = store
+        self._turn = asyncio.Lock()
+
+    async def load(self) -> None:
+        rows = await self._store.domains()
+        self._revisions = {row.id: row.revision for row in rows}
+        self.by_id = {row.id: Domain.of(pb.Domain.FromString(row.data)) for row in rows}
+        self._by_name = {
+            domain.name: domain
+            for domain in self.by_id.values()
+            if domain.record.status != pb.DOMAIN_STATUS_DELETED
+        }
+
+    def listed(self) -> list[Domain]:
+        """Those that are not deleted, in order of id."""
+        return list(self._by_name.values())
+
+    def named(self, name: str) -> Domain:
+        domain = self._by_name.get(name)
+        if domain is not None:
+            return domain
+        if not name:
+            raise BadRequest("The domain is not set.")
+        raise NotFound(
+            f"There is no domain {name!r}. Register it: tenuto --domain NAME domain register"
+        )
+
+    def with_id(self, domain_id: str) -> Domain:
+        domain = self.by_id.get(domain_id)
+        if domain is None:
+            raise NotFound(f"There is no domain with the id {domain_id!r}.")
+        return domain
+
+    async def register(self, record: pb.Domain) -> None:
+        async with self._turn:
+            if not await self._put(record):
+                raise DomainExists(f"The domain {record.name} already exists.")
+
+    async def change(self, name: str, change: Callable[[pb.Domain], pb.Domain]) -> pb.Domain:
+        async with self._turn:
+            record = change(self.named(name).record)
+            if not await self._put(record):
+                raise Unavailable(f"The domain {name} was changed meanwhile. Try again.")
+        return record
+
+    async def _put(self, record: pb.Domain) -> bool:
+        revision = self._revisions.get(record.id, 0) + 1
+        try:
+            row = DomainRow(record.id, record.name, revision, record.SerializeToString())
+            return await self._store.put_domain(row)
+        finally:
+            await self.load()  # Also after a failure, which may have been written all the same.

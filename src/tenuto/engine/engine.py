@@ -1,0 +1,115 @@
+"""Puts the engine's parts together, and passes each commit on to those that follow from it."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine
+from typing import Any, cast
+
+from tenuto.core import deadlines, domains, leases
+from tenuto.core.run import Run
+from tenuto.core.state import Message
+from tenuto.core.workflow import Turn
+from tenuto.engine.cache import Entry
+from tenuto.engine.commits import Commits
+from tenuto.engine.courier import Courier
+from tenuto.engine.domains import Domains
+from tenuto.engine.matching import Matching
+from tenuto.engine.parking import Parking
+from tenuto.engine.runs import Runs, Target
+from tenuto.engine.settings import Settings
+from tenuto.engine.wakeups import Wakeups
+from tenuto.env import SECOND, Env
+from tenuto.store.protocol import PutRun, Store, StoreError, Wake, Write
+from tenuto.wire import limits
+from tenuto.wire.errors import ApiError, DomainExists
+
+RECONNECT_GRACE = 3 * SECOND
+"""How long workers have to come back for their tasks, after their link or the server was lost."""
+
+
+class Engine:
+    def __init__(self, store: Store, env: Env, settings: Settings | None = None) -> None:
+        settings = settings or Settings()
+        self.store = store
+        self.env = env
+        self.domains = Domains(store)
+        self.parking = Parking(env)
+        self.commits = Commits(store, env, settings, self)
+        self.runs = Runs(store, env, self.domains, self.commits, self.parking)
+        self.matching = Matching(store, env, settings, self.runs, self.commits, self.parking)
+        self._wakeups = Wakeups(store, env, settings, self._wake)
+        self._courier = Courier(self.runs, self.domains)
+        self._background: set[asyncio.Task[None]] = set()
+        self._leases_from = 0
+
+    async def start(self) -> None:
+        await self.commits.acquire()
+        await self.domains.load()
+        if not self.domains.by_id:
+            with contextlib.suppress(DomainExists):
+                record = domains.register(domains.default_registration(), self.env.new_id())
+                await self.domains.register(record)
+        self._leases_from = self.env.clock.now() + RECONNECT_GRACE
+        self.spawn(self._wakeups.run())
+
+    async def stop(self) -> None:
+        self.parking.close()
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        await self._courier.stop()
+        await self.matching.stop()
+        await self.commits.stop()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run something until it ends or the engine stops."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    async def revoke(self, is_gone: Callable[[str], bool]) -> None:
+        """Offer again the tasks of links that are gone, without waiting for their leases to end.
+
+        A leased task's run is due by the end of the lease, so the wake-up index finds them.
+        """
+        after, until = (0, ""), self.env.clock.now() + limits.LEASE
+        with contextlib.suppress(StoreError, ApiError):  # Then the leases do it.
+            await self.commits.landed()
+            while rows := await self.store.wakeups(after, until, 256):
+                after = (rows[-1].at, rows[-1].run_id)
+                revoking = [
+                    self.runs.update(self._target(row), leases.revoke, row.run_id, is_gone)
+                    for row in rows
+                ]
+                await asyncio.gather(*revoking, return_exceptions=True)
+
+    def _target(self, wake: Wake) -> Target:
+        return Target(self.domains.with_id(wake.domain_id), wake.workflow_id, wake.run_id)
+
+    async def _wake(self, wake: Wake) -> None:
+        def transition(turn: Turn) -> None:
+            run, entry = turn.find(wake.run_id), cast(Entry, turn.workflow)
+            if run is not None:
+                entry.saved[run.run_id].wake_at = 0  # It is spent, so the commit must set another.
+                deadlines.wake(turn, run, self._leases_from)
+                self._courier.post(entry.key, run.run_id, run.outbox)
+
+        await self.runs.update(self._target(wake), transition)
+
+    def sealing(self, entry: Entry, run: Run, writes: list[Write]) -> None:
+        if run.outbox:
+            new = (run.get(Message, item_id) for item_id in run.changed_items)
+            self._courier.post(entry.key, run.run_id, [each.receiver for each in new if each])
+        if run.changed_items or (run.decision and run.decision.task.idle):
+            self.matching.offer(entry, run, writes)
+
+    def committed(self, entry: Entry, writes: list[Write]) -> None:
+        for write in writes:
+            if type(write) is PutRun:
+                self._wakeups.set(Wake(write.wake_at, write.run_id, *entry.key))
+        self.parking.committed(entry)
+
+    def lost(self) -> None:
+        self.matching.reload_soon()
+        self._wakeups.reload_soon()
+        self.parking.release_watches()

@@ -1,0 +1,258 @@
+"""Brings tasks and polls together.
+
+If a poll is waiting and the backlog is empty, a task is scheduled and started in one commit.
+Otherwise it gets a backlog row, which the commit that starts or ends it deletes. Only the head of
+a backlog is in memory, and each entry is checked against its run before it is given out.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from tenuto.core import activities, decisions
+from tenuto.core.run import Run
+from tenuto.core.state import Activity, Task, Ticket
+from tenuto.core.workflow import Turn
+from tenuto.engine.cache import Entry
+from tenuto.engine.commits import Commits
+from tenuto.engine.parking import Parking
+from tenuto.engine.runs import Runs
+from tenuto.engine.settings import Settings
+from tenuto.engine.task_list import POLLER_MEMORY, UNLIMITED, Grant, Poll, TaskList
+from tenuto.env import SECOND, Env, resolve
+from tenuto.store.protocol import Queued, Store, Write
+from tenuto.wire.errors import NotFound
+
+log = logging.getLogger(__name__)
+
+Kind = Literal["decision", "activity"]
+
+_RELOAD_PAUSE = SECOND
+
+
+def queue_name(domain_id: str, kind: Kind, name: str) -> str:
+    return f"{domain_id}/{kind}/{name}"
+
+
+class Matching:
+    def __init__(
+        self,
+        store: Store,
+        env: Env,
+        settings: Settings,
+        runs: Runs,
+        commits: Commits,
+        parking: Parking,
+    ) -> None:
+        self.lists: dict[str, TaskList] = {}
+        self._store = store
+        self._env = env
+        self._page = settings.backlog_page
+        self._runs = runs
+        self._commits = commits
+        self._parking = parking
+        self._position = 0
+        self._sweep_at = 0
+        self._reload_due = False
+
+    async def poll(
+        self,
+        queues: Sequence[str],
+        *,
+        identity: str,
+        worker: str,
+        holder: str,
+        room: int,
+        rate: float | None,
+        hold: int,
+    ) -> list[Grant]:
+        """Wait for tasks from any of these lists. The grants that it returns are committed."""
+        now = self._env.clock.now()
+        lists = [self._open(queue, now) for queue in queues]
+        woken = asyncio.get_running_loop().create_future()
+        poll = Poll(identity, worker, holder, room, lists, woken)
+        rate = UNLIMITED if rate is None else rate
+        for task_list in lists:
+            task_list.note_poller(identity, rate, now)
+            task_list.rate.report(rate, now)
+            task_list.polls.setdefault(worker, deque()).append(poll)
+            self._kick(task_list)
+        try:
+            await self._parking.park(woken, hold)
+        finally:
+            poll.withdraw()
+            for task_list in lists:
+                task_list.polled_at = self._env.clock.now()
+        return [grant for grant in poll.grants if await grant.committed]
+
+    def dismiss(self, queue: str, worker: str) -> None:
+        """Answer a worker's polls now."""
+        if task_list := self.lists.get(queue):
+            for poll in list(task_list.polls.get(worker, ())):
+                poll.withdraw()
+                resolve(poll.woken, None)
+
+    def abandon(self, queue: str) -> None:
+        """A sticky list's worker has left. Its decisions go to their normal lists."""
+        task_list = self.lists.get(queue)
+        if task_list is not None and not task_list.polls:
+            task_list.abandoned = True
+            self._kick(task_list)
+
+    def offer(self, entry: Entry, run: Run, writes: list[Write]) -> None:
+        """Start or queue each of the run's tasks that is ready. The run is being sealed."""
+        turn = None
+        for item_id, task in _ready(run):
+            turn = turn or self._runs.turn(entry)
+            queue = self._queue_of(turn, run, item_id)
+            task_list = self.lists.get(queue)
+            clear = task_list is not None and not (task_list.head or task_list.unread)
+            if clear and task_list and (poll := task_list.claim(turn.now)):
+                self._grant(poll, turn, entry, run, item_id)
+                continue
+            self._position = max(self._position + 1, turn.now)
+            task.ticket = Ticket(queue, self._position)
+            row = Queued(queue, self._position, run.run_id, entry.shard, *entry.key, item_id)
+            writes.append(row)
+            if task_list is not None:
+                task_list.append(row, self._page)
+                self._kick(task_list)
+
+    def reload_soon(self) -> None:
+        """Read the backlogs again. The pause keeps a run that always fails from spinning."""
+        if not self._reload_due:
+            self._reload_due = True
+            self._env.clock.call_later(_RELOAD_PAUSE, self._reload)
+
+    async def stop(self) -> None:
+        pumps = [task_list.pump for task_list in self.lists.values() if task_list.pump]
+        await asyncio.gather(*pumps)
+
+    def _reload(self) -> None:
+        self._reload_due = False
+        for task_list in self.lists.values():
+            task_list.forget_backlog()
+            self._kick(task_list)
+
+    def _open(self, queue: str, now: int) -> TaskList:
+        task_list = self.lists.get(queue)
+        if task_list is None:
+            if now >= self._sweep_at:  # A list that nobody polls needs nothing in memory.
+                self._sweep_at = now + POLLER_MEMORY // 5
+                self.lists = {
+                    name: kept
+                    for name, kept in self.lists.items()
+                    if kept.polls or kept.pump or now - kept.polled_at < POLLER_MEMORY
+                }
+            task_list = self.lists[queue] = TaskList(queue)
+        return task_list
+
+    def _queue_of(self, turn: Turn, run: Run, item_id: int) -> str:
+        domain_id = turn.domain.id
+        if activity := run.get(Activity, item_id):
+            if activity.domain:
+                try:
+                    domain_id = turn.find_domain(activity.domain).id
+                except NotFound:
+                    domain_id = ""  # It was deleted. Nobody polls this list, so the task times out.
+            return queue_name(domain_id, "activity", activity.task_list)
+        if run.live.sticky_list:
+            queue = queue_name(domain_id, "decision", run.live.sticky_list)
+            if queue in self.lists and self.lists[queue].is_alive(turn.now):
+                return queue
+            decisions.unstick(run)
+        return queue_name(domain_id, "decision", run.facts.task_list)
+
+    def _grant(self, poll: Poll, turn: Turn, entry: Entry, run: Run, item_id: int) -> None:
+        activity = run.get(Activity, item_id)
+        task = (
+            activities.start(turn, run, activity, poll.identity, poll.holder)
+            if activity
+            else decisions.start(turn, run, poll.identity, poll.holder)
+        )
+        if committed := self._commits.durable(entry):
+            poll.grants.append(Grant(task, entry.key[0], item_id, committed))
+        resolve(poll.woken, None)
+
+    def _kick(self, task_list: TaskList) -> None:
+        if task_list.pump is None and self._has_work(task_list):
+            task_list.pump = asyncio.create_task(self._pump(task_list))
+
+    def _has_work(self, task_list: TaskList) -> bool:
+        waiting = bool(task_list.head) or task_list.unread
+        return (
+            waiting and (bool(task_list.polls) or task_list.abandoned) and not self._parking.closed
+        )
+
+    async def _pump(self, task_list: TaskList) -> None:
+        try:
+            while self._has_work(task_list):
+                if not task_list.head:
+                    await self._read_page(task_list)
+                elif wait := task_list.rate.wait(self._env.clock.now()):
+                    if task_list.alarm:
+                        task_list.alarm.cancel()
+                    task_list.alarm = self._env.clock.call_later(
+                        wait, lambda: self._kick(task_list)
+                    )
+                    return
+                else:
+                    await self._serve(task_list)
+        finally:
+            task_list.pump = None
+
+    async def _read_page(self, task_list: TaskList) -> None:
+        late = task_list.late = []
+        try:
+            await asyncio.sleep(0)  # Reads may not suspend, and a backlog may be all stale rows.
+            await self._commits.landed()
+            rows = await self._store.backlog(task_list.queue, task_list.cursor, self._page)
+        except Exception as error:
+            log.error("Cannot read a backlog: %s", error, extra={"queue": task_list.queue})
+            self.reload_soon()
+            rows = []
+        if task_list.late is not late:  # The backlog was forgotten meanwhile.
+            return
+        task_list.late, task_list.unread = None, len(rows) == self._page
+        task_list.head += rows
+        if rows:
+            task_list.cursor = (rows[-1].position, rows[-1].run_id)
+        for row in late:  # Some may also be in the page. The second of a pair is found stale.
+            task_list.append(row, self._page)
+
+    async def _serve(self, task_list: TaskList) -> None:
+        row = task_list.head.popleft()
+        cache, key, entry = self._commits.cache, (row.domain_id, row.workflow_id), None
+        try:
+            entry = cache.get(key, row.run_id, "") or await cache.load(key, row.run_id)
+            turn = self._runs.turn(entry)
+            run = turn.find(row.run_id)
+            task = _task(run, row.item_id) if run else None
+            if run is None or task is None or task.ticket != Ticket(row.queue, row.position):
+                return
+            if poll := task_list.claim(turn.now):
+                self._grant(poll, turn, entry, run, row.item_id)
+            elif task_list.abandoned and run.live.sticky_list:
+                decisions.unstick(run)
+                self._commits.durable(entry)
+            elif not task_list.abandoned:
+                task_list.head.appendleft(row)
+        except Exception as error:
+            log.error("Cannot start a task: %r", error, extra={"workflow_id": row.workflow_id})
+            self._commits.abandon([entry] if entry else [])
+
+
+def _task(run: Run, item_id: int) -> Task | None:
+    holder = run.get(Activity, item_id) if item_id else run.decision
+    return holder.task if holder else None
+
+
+def _ready(run: Run) -> Iterator[tuple[int, Task]]:
+    # Activities go first: one that starts without a retry policy adds an event, which would
+    # otherwise be buffered behind the decision and force another.
+    for item_id in (*run.changed_items, 0):
+        task = _task(run, item_id)
+        if task is not None and task.idle and task.scheduled_at <= run.now:
+            yield item_id, task

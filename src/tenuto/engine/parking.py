@@ -1,0 +1,59 @@
+"""Calls that wait for something to happen. A stopping server releases them all."""
+
+import asyncio
+from collections.abc import Callable
+
+from tenuto.core.run import Run
+from tenuto.engine.cache import Entry, Key
+from tenuto.env import Env, resolve
+
+_Watch = tuple[str, Callable[[Run], bool]]
+
+
+class Parking:
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        self._parked: dict[asyncio.Future[None], None] = {}
+        self._watches: dict[Key, dict[asyncio.Future[None], _Watch]] = {}
+        self.closed = False
+
+    async def park(self, future: "asyncio.Future[None]", timeout: int) -> None:
+        """Wait until the future is resolved, the time is up or the server stops."""
+        if self.closed or timeout <= 0:
+            return
+        self._parked[future] = None
+        try:
+            await self._env.wait(future, timeout)
+        finally:
+            del self._parked[future]
+
+    async def watch(
+        self, key: Key, run_id: str, ready: Callable[[Run], bool], timeout: int
+    ) -> None:
+        """Park until a commit leaves the run ready. It may return sooner."""
+        future = asyncio.get_running_loop().create_future()
+        watches = self._watches.setdefault(key, {})
+        watches[future] = (run_id, ready)
+        try:
+            await self.park(future, timeout)
+        finally:
+            del watches[future]
+            if not watches:
+                del self._watches[key]
+
+    def committed(self, entry: Entry) -> None:
+        if watches := self._watches.get(entry.key):
+            for future, (run_id, ready) in watches.items():
+                run = entry.runs.get(run_id)
+                if run is not None and ready(run):
+                    resolve(future, None)
+
+    def release_watches(self) -> None:
+        for watches in self._watches.values():
+            for future in watches:
+                resolve(future, None)
+
+    def close(self) -> None:
+        self.closed = True
+        for future in self._parked:
+            resolve(future, None)

@@ -1,0 +1,118 @@
+"""The one way to act on a run: load it, apply a transition, wait for the commit, and reply."""
+
+import logging
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from tenuto.core.domains import Domain
+from tenuto.core.events import Congested
+from tenuto.core.run import Run
+from tenuto.core.workflow import Turn
+from tenuto.engine.cache import Entry
+from tenuto.engine.commits import Commits
+from tenuto.engine.domains import Domains
+from tenuto.engine.history import Reader
+from tenuto.engine.parking import Parking
+from tenuto.env import SECOND, Env
+from tenuto.store.protocol import Store
+from tenuto.wire.errors import ApiError, ServiceBusy, Unavailable
+from tenuto.wire.messages import Record
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_PATIENCE = 2 * SECOND  # How long a sender is held at a full buffer; below Java's 3 s deadline.
+
+
+class Target(Record):
+    """What a transition will look at."""
+
+    domain: Domain
+    workflow_id: str
+    run_id: str = ""  # Empty for the current run.
+    request_key: str = ""
+
+
+def commit_failed() -> Unavailable:
+    return Unavailable("The store failed, so the request may not have taken effect. Send it again.")
+
+
+class Runs:
+    def __init__(
+        self, store: Store, env: Env, domains: Domains, commits: Commits, parking: Parking
+    ) -> None:
+        self._store = store
+        self._env = env
+        self._domains = domains
+        self._commits = commits
+        self._cache = commits.cache
+        self._parking = parking
+
+    def turn(self, entry: Entry, domain: Domain | None = None) -> Turn:
+        domain = domain or self._domains.by_id[entry.key[0]]
+        return Turn(entry, domain, self._env, self._domains.named)
+
+    async def update(
+        self,
+        target: Target,
+        transition: Callable[Concatenate[Turn, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Reads and refusals also wait, so that none shows what a crash could take back."""
+        key, give_up_at = (target.domain.id, target.workflow_id), 0
+        while True:
+            entry = self._cache.get(key, target.run_id, target.request_key)
+            if entry is None:
+                entry = await self._cache.load(key, target.run_id, target.request_key)
+            turn = Turn(entry, target.domain, self._env, self._domains.named)
+            try:
+                result = transition(turn, *args, **kwargs)
+            except Congested as full:
+                give_up_at = give_up_at or turn.now + _PATIENCE
+                await self._wait_for_room(entry, entry.runs[full.run_id], give_up_at - turn.now)
+                continue
+            except ApiError:
+                if (waiter := self._commits.durable(entry)) and not await waiter:
+                    raise commit_failed() from None
+                raise
+            except Exception:
+                self._commits.abandon([entry])  # The transition may have stopped halfway.
+                raise
+            if (waiter := self._commits.durable(entry)) and not await waiter:
+                raise commit_failed()
+            return result
+
+    async def _wait_for_room(self, entry: Entry, run: Run, patience: int) -> None:
+        if patience <= 0 or self._parking.closed:
+            raise ServiceBusy(
+                f"Run {run.run_id} takes no more events until its worker ends the decision "
+                "that it is making. Send the request again."
+            )
+        decision = run.decision
+        await self._parking.watch(
+            entry.key, run.run_id, lambda later: later.decision is not decision, patience
+        )
+
+    async def until(self, target: Target, ready: Callable[[Run], bool], timeout: int) -> None:
+        """Wait until a run is ready or the time is up. It shows nothing: read the run after it."""
+        key = (target.domain.id, target.workflow_id)
+        entry = self._cache.get(key, target.run_id, "") or await self._cache.load(
+            key, target.run_id
+        )
+        run = entry.runs.get(target.run_id or entry.record.current)
+        if run is not None and not ready(run):
+            await self._parking.watch(key, run.run_id, ready, timeout)
+
+    async def reader(self, target: Target) -> Reader:
+        """For events that are known to be committed, of a run named by its id."""
+        key, run_id = (target.domain.id, target.workflow_id), target.run_id
+        entry = self._cache.get(key, run_id, "") or await self._cache.load(key, run_id)
+        run = entry.runs.get(run_id) or self.turn(entry, target.domain).run(run_id)
+        state = entry.saved.get(run_id)
+        return Reader(
+            self._store, run.live.branches, state.tail if state else (), run.live.history_bytes
+        )

@@ -1,0 +1,13 @@
+"""The bounds on what the engine keeps in memory. Tests shrink them."""
+
+from dataclasses import dataclass
+
+from tenuto.wire.limits import MIB
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    cache_bytes: int = 64 * MIB
+    commit_bytes: int = 16 * MIB  # A commit takes no further workflow once it is this large.
+    backlog_page: int = 1000  # Tasks of one list.
+    wakeup_page: int = 10_000

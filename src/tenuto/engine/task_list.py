@@ -1,0 +1,133 @@
+"""One task list in memory: its parked polls, the head of its backlog, and its rate."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tenuto.env import MINUTE, SECOND, Alarm
+from tenuto.store.protocol import Queued
+
+UNLIMITED = 100_000.0
+"""The rate that Cadence's clients report when they have none."""
+
+POLLER_MEMORY = 5 * MINUTE
+_STICKY_LIVENESS = 10 * SECOND
+_RATE_MEMORY = MINUTE
+_POLLERS = 1000
+
+
+class Grant(NamedTuple):
+    """A started task, which must not be shown before its commit."""
+
+    task: Any
+    domain_id: str
+    item_id: int
+    committed: Awaitable[bool]
+
+
+@dataclass(eq=False, slots=True)
+class Poll:
+    identity: str
+    worker: str
+    holder: str
+    room: int
+    lists: list["TaskList"]
+    woken: "asyncio.Future[None]"
+    grants: list[Grant] = field(default_factory=list)
+
+    def withdraw(self) -> None:
+        lists, self.lists = self.lists, []
+        for task_list in lists:
+            polls = task_list.polls[self.worker]
+            polls.remove(self)
+            if not polls:
+                del task_list.polls[self.worker]
+
+
+class Rate:
+    """A token bucket. A lower rate applies at once; a higher one when the lower is forgotten."""
+
+    __slots__ = ("_filled_at", "_reported_at", "_tokens", "per_second")
+
+    def __init__(self) -> None:
+        self.per_second = UNLIMITED
+        self._tokens = UNLIMITED
+        self._filled_at = self._reported_at = 0
+
+    def report(self, per_second: float, now: int) -> None:
+        if per_second <= self.per_second or now - self._reported_at >= _RATE_MEMORY:
+            self.wait(now)
+            self.per_second, self._reported_at = per_second, now
+
+    def wait(self, now: int) -> int:
+        """How long until a task may go; zero if one may now."""
+        rate = self.per_second
+        if rate >= UNLIMITED:
+            return 0
+        earned = max(now - self._filled_at, 0) * rate / SECOND
+        self._tokens, self._filled_at = min(self._tokens + earned, math.ceil(rate)), now
+        if self._tokens >= 1:
+            return 0
+        return math.ceil(min((1 - self._tokens) * SECOND / rate, MINUTE)) if rate else MINUTE
+
+    def spend(self) -> None:
+        if self.per_second < UNLIMITED:
+            self._tokens -= 1
+
+
+class TaskList:
+    def __init__(self, queue: str) -> None:
+        self.queue = queue
+        self.polls: dict[str, deque[Poll]] = {}  # By worker. Workers take turns.
+        self.pollers: dict[str, tuple[int, float]] = {}  # Each identity's last poll and its rate.
+        self.polled_at = 0
+        self.abandoned = False  # A sticky list whose worker has left.
+        self.rate = Rate()
+        self.pump: asyncio.Task[None] | None = None
+        self.alarm: Alarm | None = None
+        self.forget_backlog()
+
+    def forget_backlog(self) -> None:
+        self.head: deque[Queued] = deque()
+        self.unread = True  # Whether the store may have rows beyond the head.
+        self.cursor = (0, "")  # The last row that went into the head.
+        self.late: list[Queued] | None = None  # Rows added while a page is being read.
+
+    def append(self, row: Queued, limit: int) -> None:
+        if not self.unread and len(self.head) < limit:
+            self.head.append(row)
+            self.cursor = (row.position, row.run_id)
+            return
+        self.unread = True
+        if self.late is not None:
+            self.late.append(row)
+        # Positions follow the clock, which may have been ahead before a restart.
+        self.cursor = min(self.cursor, (row.position, ""))
+
+    def note_poller(self, identity: str, rate: float, now: int) -> None:
+        self.polled_at, self.abandoned = now, False
+        if identity:
+            self.pollers.pop(identity, None)
+            self.pollers[identity] = (now, rate)
+            if len(self.pollers) > _POLLERS:
+                del self.pollers[next(iter(self.pollers))]
+
+    def is_alive(self, now: int) -> bool:
+        return bool(self.polls) or (not self.abandoned and now - self.polled_at < _STICKY_LIVENESS)
+
+    def claim(self, now: int) -> Poll | None:
+        """The poll that gets the next task, if there is one and the rate allows it."""
+        if not self.polls or self.rate.wait(now):
+            return None
+        self.rate.spend()
+        worker, polls = next(iter(self.polls.items()))
+        if len(self.polls) > 1:
+            self.polls[worker] = self.polls.pop(worker)
+        poll = polls[0]
+        poll.room -= 1
+        if not poll.room:
+            poll.withdraw()
+        return poll

@@ -1,0 +1,1 @@
+"""Wires one server together, and starts and stops it."""

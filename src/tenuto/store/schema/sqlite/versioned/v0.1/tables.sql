@@ -1,0 +1,70 @@
+CREATE TABLE meta (
+    schema_version TEXT NOT NULL,
+    shards INTEGER NOT NULL,
+    shard_hash TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE shards (
+    shard INTEGER PRIMARY KEY,
+    epoch INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE domains (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    revision INTEGER NOT NULL,
+    data BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE workflows (
+    domain_id TEXT NOT NULL,
+    workflow_id TEXT NOT NULL,
+    data BLOB NOT NULL,
+    UNIQUE (domain_id, workflow_id)
+) STRICT;
+
+CREATE TABLE requests (
+    domain_id TEXT NOT NULL,
+    workflow_id TEXT NOT NULL,
+    key TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    UNIQUE (domain_id, workflow_id, key)
+) STRICT;
+CREATE INDEX requests_by_run ON requests (run_id);
+
+-- Run ids sort by time and no key starts with the shard, so one commit touches few pages.
+CREATE TABLE runs (
+    run_id TEXT NOT NULL UNIQUE,
+    shard INTEGER NOT NULL,
+    domain_id TEXT NOT NULL,
+    workflow_id TEXT NOT NULL,
+    wake_at INTEGER NOT NULL,
+    data BLOB NOT NULL
+) STRICT;
+CREATE INDEX runs_by_wake ON runs (wake_at, run_id);
+
+CREATE TABLE parts (
+    run_id TEXT NOT NULL,
+    key TEXT NOT NULL,
+    data BLOB NOT NULL,
+    UNIQUE (run_id, key)
+) STRICT;
+
+CREATE TABLE history (
+    branch TEXT NOT NULL,
+    first_id INTEGER NOT NULL,
+    last_id INTEGER NOT NULL,
+    data BLOB NOT NULL,
+    UNIQUE (branch, last_id)
+) STRICT;
+
+CREATE TABLE backlog (
+    queue TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    run_id TEXT NOT NULL,
+    shard INTEGER NOT NULL,
+    domain_id TEXT NOT NULL,
+    workflow_id TEXT NOT NULL,
+    item_id INTEGER NOT NULL,
+    PRIMARY KEY (queue, position, run_id)
+) STRICT, WITHOUT ROWID;

@@ -1,0 +1,232 @@
+"""The store on a SQLite file, in WAL mode, synced to disk at every commit.
+
+Statements run on the event loop: they take microseconds, and a thread would have to win the GIL
+back after each row. Only the sync goes to a thread, and only on a disk where it is slow.
+"""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import apsw
+
+from tenuto.env import MILLISECOND, Env
+from tenuto.store.protocol import (
+    Batch,
+    Chunk,
+    DeleteBranch,
+    DeletePart,
+    DeleteRun,
+    DeleteWorkflow,
+    Dequeue,
+    DomainRow,
+    Outcome,
+    PutPart,
+    PutRequest,
+    PutRun,
+    PutWorkflow,
+    Queued,
+    StoreError,
+    UpdateRun,
+    Wake,
+    Write,
+)
+from tenuto.store.sqlite_file import open_file
+
+T = TypeVar("T")
+
+_SLOW_SYNC = 2 * MILLISECOND
+
+_STATEMENTS: dict[type, tuple[str, ...]] = {
+    PutWorkflow: (
+        "INSERT INTO workflows VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
+    ),
+    DeleteWorkflow: ("DELETE FROM workflows WHERE domain_id = ? AND workflow_id = ?",),
+    PutRequest: ("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?)",),
+    PutRun: (
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT DO UPDATE SET wake_at = excluded.wake_at, data = excluded.data",
+    ),
+    UpdateRun: ("UPDATE runs SET data = ?2 WHERE run_id = ?1",),
+    DeleteRun: (
+        "DELETE FROM runs WHERE run_id = ?",
+        "DELETE FROM parts WHERE run_id = ?",
+        "DELETE FROM requests WHERE run_id = ?",
+    ),
+    PutPart: ("INSERT INTO parts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",),
+    DeletePart: ("DELETE FROM parts WHERE run_id = ? AND key = ?",),
+    Chunk: ("INSERT INTO history VALUES (?, ?, ?, ?)",),
+    DeleteBranch: ("DELETE FROM history WHERE branch = ?",),
+    Queued: ("INSERT INTO backlog VALUES (?, ?, ?, ?, ?, ?, ?)",),
+    Dequeue: ("DELETE FROM backlog WHERE queue = ? AND position = ? AND run_id = ?",),
+}
+
+# Errors that come from one batch's rows, and say nothing about the store's health.
+_REFUSALS = (apsw.ConstraintError, apsw.TooBigError, OverflowError)
+
+
+class SqliteStore:
+    def __init__(self, path: str, env: Env) -> None:
+        with contextlib.ExitStack() as stack:
+            self._writer, self._spare = open_file(path, stack)
+            self._reader = self._writer  # Its page cache is warm; the spare's is reset by commits.
+            ((self.shards,),) = self._rows("SELECT shards FROM meta")
+            # The file has one process, so the epochs that fence a commit can be kept here.
+            self._epochs: dict[int, int] = dict(self._rows("SELECT shard, epoch FROM shards"))
+            self._resources = stack.pop_all()
+        self._env = env
+        self._turn = asyncio.Lock()
+        self._sync_time = 0  # A running average.
+
+    async def _transaction(self, work: Callable[[], T]) -> T:
+        """The caller holds `_turn`."""
+        db = self._writer
+        try:
+            db.execute("BEGIN IMMEDIATE")
+            try:
+                result = work()
+                await self._sync()
+            finally:
+                if db.in_transaction:
+                    db.execute("ROLLBACK")
+        except apsw.Error as error:
+            raise StoreError(f"SQLite could not commit: {error}") from error
+        return result
+
+    async def _sync(self) -> None:
+        if self._sync_time < _SLOW_SYNC or self._spare is self._writer:
+            self._timed_commit()
+            return
+        self._reader = self._spare
+        syncing = asyncio.ensure_future(self._env.threads.run(self._timed_commit))
+        try:
+            await asyncio.shield(syncing)
+        finally:
+            if not syncing.done():  # Cancelled, but the connection is the thread's until it ends.
+                await asyncio.wait([syncing])
+            self._reader = self._writer
+
+    def _timed_commit(self) -> None:
+        began = self._env.clock.now()
+        self._writer.execute("COMMIT")
+        took = min(self._env.clock.now() - began, 4 * _SLOW_SYNC)  # One checkpoint is no trend.
+        self._sync_time += (took - self._sync_time) // 8
+
+    async def acquire(self, shards: Iterable[int]) -> dict[int, int]:
+        def work() -> dict[int, int]:
+            bump = "UPDATE shards SET epoch = epoch + 1 WHERE shard = ? RETURNING shard, epoch"
+            return dict(self._writer.executemany(bump, [(shard,) for shard in shards]))
+
+        async with self._turn:
+            epochs = await self._transaction(work)
+            self._epochs |= epochs
+        return epochs
+
+    async def commit(self, batches: Sequence[Batch]) -> list[Outcome]:
+        async with self._turn:
+            return await self._transaction(lambda: self._write(batches))
+
+    def _write(self, batches: Sequence[Batch]) -> list[Outcome]:
+        epochs, committed = self._epochs, Outcome.COMMITTED
+        outcomes = [committed if epochs[b.shard] == b.epoch else Outcome.FENCED for b in batches]
+        owned = [index for index, outcome in enumerate(outcomes) if outcome is committed]
+        try:
+            self._execute(write for index in owned for write in batches[index].writes)
+        except _REFUSALS:
+            self._writer.execute("ROLLBACK; BEGIN IMMEDIATE")
+            for index in owned:
+                try:
+                    with self._writer:  # A savepoint.
+                        self._execute(batches[index].writes)
+                except _REFUSALS:
+                    outcomes[index] = Outcome.REFUSED
+        return outcomes
+
+    def _execute(self, writes: Iterable[Write]) -> None:
+        rows: defaultdict[type, list[Any]] = defaultdict(list)
+        for write in writes:
+            rows[type(write)].append(write)
+        for kind, values in rows.items():
+            for statement in _STATEMENTS[kind]:
+                self._writer.executemany(statement, values)
+
+    def _rows(self, query: str, *values: Any) -> list[Any]:
+        try:
+            return self._reader.execute(query, values).fetchall()
+        except apsw.Error as error:
+            raise StoreError(f"SQLite could not read: {error}") from error
+
+    async def workflow(self, domain_id: str, workflow_id: str) -> bytes | None:
+        query = "SELECT data FROM workflows WHERE domain_id = ? AND workflow_id = ?"
+        rows = self._rows(query, domain_id, workflow_id)
+        return rows[0][0] if rows else None
+
+    async def request(self, domain_id: str, workflow_id: str, key: str) -> str | None:
+        query = "SELECT run_id FROM requests WHERE domain_id = ? AND workflow_id = ? AND key = ?"
+        rows = self._rows(query, domain_id, workflow_id, key)
+        return rows[0][0] if rows else None
+
+    async def run(self, domain_id: str, workflow_id: str, run_id: str) -> tuple[int, bytes] | None:
+        query = (
+            "SELECT wake_at, data FROM runs WHERE run_id = ? AND domain_id = ? AND workflow_id = ?"
+        )
+        rows = self._rows(query, run_id, domain_id, workflow_id)
+        return rows[0] if rows else None
+
+    async def parts(self, run_id: str) -> dict[str, bytes]:
+        return dict(self._rows("SELECT key, data FROM parts WHERE run_id = ?", run_id))
+
+    async def history(self, branch: str, first_id: int, end_id: int, size: int) -> list[Chunk]:
+        query = "SELECT * FROM history WHERE branch = ? AND last_id >= ? ORDER BY last_id"
+        chunks: list[Chunk] = []
+        try:
+            with contextlib.closing(self._reader.execute(query, (branch, first_id))) as rows:
+                for chunk in map(Chunk._make, rows):
+                    if chunk.first_id < end_id:
+                        chunks.append(chunk)
+                    size -= len(chunk.data)
+                    if size <= 0 or chunk.last_id + 1 >= end_id:
+                        break
+        except apsw.Error as error:
+            raise StoreError(f"SQLite could not read: {error}") from error
+        return chunks
+
+    async def wakeups(self, after: tuple[int, str], until: int, limit: int) -> list[Wake]:
+        query = (
+            "SELECT wake_at, run_id, domain_id, workflow_id FROM runs"
+            " WHERE (wake_at, run_id) > (?, ?) AND wake_at <= ? ORDER BY wake_at, run_id LIMIT ?"
+        )
+        return [Wake._make(row) for row in self._rows(query, *after, until, limit)]
+
+    async def backlog(self, queue: str, after: tuple[int, str], limit: int) -> list[Queued]:
+        query = (
+            "SELECT * FROM backlog WHERE queue = ? AND (position, run_id) > (?, ?)"
+            " ORDER BY position, run_id LIMIT ?"
+        )
+        return [Queued._make(row) for row in self._rows(query, queue, *after, limit)]
+
+    async def backlog_size(self, queue: str) -> int:
+        return int(self._rows("SELECT count(*) FROM backlog WHERE queue = ?", queue)[0][0])
+
+    async def domains(self) -> list[DomainRow]:
+        return [DomainRow._make(row) for row in self._rows("SELECT * FROM domains ORDER BY id")]
+
+    async def put_domain(self, row: DomainRow) -> bool:
+        create = "INSERT OR IGNORE INTO domains VALUES (?, ?, ?, ?)"
+        change = (
+            "UPDATE OR IGNORE domains SET name = ?2, revision = ?3, data = ?4"
+            " WHERE id = ?1 AND revision = ?3 - 1"
+        )
+
+        def work() -> bool:
+            self._writer.execute(create if row.revision == 1 else change, row)
+            return self._writer.changes() == 1
+
+        async with self._turn:
+            return await self._transaction(work)
+
+    async def close(self) -> None:
+        async with self._turn:
+            self._resources.close()
