@@ -7,12 +7,13 @@ same code runs in production and on a virtual clock. Instants and spans are whol
 import asyncio
 import contextvars
 import functools
-import random
+import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from random import Random, SystemRandom
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -64,10 +65,18 @@ def resolve(future: "asyncio.Future[T]", value: T) -> None:
         future.set_result(value)
 
 
+def start_now(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+    """A task that, from Python 3.12, runs at once up to its first wait. It may return done."""
+    if sys.version_info >= (3, 12):
+        return asyncio.Task(work, loop=asyncio.get_running_loop(), eager_start=True)
+    else:
+        return asyncio.create_task(work)
+
+
 @dataclass(frozen=True, slots=True)
 class Env:
     clock: Clock = field(default_factory=SystemClock)
-    random: random.Random = field(default_factory=random.SystemRandom)
+    random: Random = field(default_factory=SystemRandom)
     threads: Threads = field(default_factory=SystemThreads)
 
     def new_id(self) -> str:

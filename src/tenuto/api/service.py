@@ -26,8 +26,7 @@ log = logging.getLogger(__name__)
 Q = TypeVar("Q")
 R = TypeVar("R")
 
-IN_PROCESS = "in-process"
-"""The link of the workers that share the engine's process. Their tasks die with it."""
+_IN_PROCESS = "in-process/"
 
 
 def _route(path: str) -> Route:
@@ -82,9 +81,13 @@ class Api:
 class InProcessChannel:
     """The link between an SDK and an engine in one process: a function call."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, link_id: str) -> None:
         self._serve = api.serve
-        self._caller = Caller(IN_PROCESS, knows_completed=True)
+        self._caller = Caller(_IN_PROCESS + link_id, knows_completed=True)
+
+    def succeeds(self, holder: str) -> bool:
+        """Whether a link was that of an earlier process on this store, and so has died."""
+        return holder.startswith(_IN_PROCESS) and holder != self._caller.link
 
     async def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
         response: R = await self._serve(method.path, request, self._caller, timeout)

@@ -6,17 +6,14 @@ import socket
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from tenuto.api.service import IN_PROCESS, Api, InProcessChannel
+from tenuto.api.service import Api, InProcessChannel
 from tenuto.engine.engine import Engine
 from tenuto.engine.settings import Settings
 from tenuto.env import Env
 from tenuto.store import open_store
 from tenuto.store.protocol import Store
+from tenuto.wire.address import BadAddress
 from tenuto.wire.grpc_server import GrpcServer
-
-
-class CannotListen(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -29,10 +26,10 @@ class Listen:
         try:
             found = socket.getaddrinfo(self.host or None, self.port, flags=socket.AI_PASSIVE)
         except (OSError, UnicodeError) as error:
-            raise CannotListen(f"Cannot listen on {self.host!r}: {error}.") from None
+            raise BadAddress(f"Cannot listen on {self.host!r}: {error}.") from None
         local = all(ipaddress.ip_address(address[4][0]).is_loopback for address in found)
         if not local and not self.insecure:
-            raise CannotListen(
+            raise BadAddress(
                 f"Refusing to listen on {self.host!r}: other machines could reach it, and there "
                 "is no authentication. Use 127.0.0.1 or, on a network that you trust, "
                 "`tenuto server --insecure`."
@@ -60,18 +57,19 @@ async def run_node(
         engine = Engine(store, env, settings)
         stack.push_async_callback(engine.stop)
         await engine.start()
-        await engine.revoke(lambda holder: holder == IN_PROCESS)
         api, address = Api(engine), None
+        channel = InProcessChannel(api, env.new_id())
+        engine.spawn(engine.revoke(channel.succeeds))
         if listen:
             server = GrpcServer(api, env.clock)
             try:
                 port = await server.listen(listen.host, listen.port)
             except OSError as error:
-                raise CannotListen(
+                raise BadAddress(
                     f"Cannot listen on {listen.host}:{listen.port}: {error.strerror}. "
                     "Stop what uses that port, or choose another."
                 ) from None
             address = f"[{listen.host}]:{port}" if ":" in listen.host else f"{listen.host}:{port}"
             stack.push_async_callback(server.close)
         stack.callback(engine.parking.close)  # First, so that parked calls get their answers.
-        yield Node(engine, InProcessChannel(api), address)
+        yield Node(engine, channel, address)

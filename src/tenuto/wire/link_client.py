@@ -10,6 +10,7 @@ from google.rpc.status_pb2 import Status
 
 from tenuto.env import SECOND, Env, resolve
 from tenuto.wire import grpc, http2, link, methods
+from tenuto.wire.address import split_address
 from tenuto.wire.errors import (
     ApiError,
     BadRequest,
@@ -25,17 +26,7 @@ R = TypeVar("R")
 
 Dial = Callable[[str, int, str, Mapping[str, str], AsyncIterator[bytes]], Awaitable[http2.Duplex]]
 
-DEFAULT_PORT = 7833
 _DIAL_TIMEOUT = 5 * SECOND
-
-
-def split_address(address: str) -> tuple[str, int]:
-    """The host and port of `host`, `host:port` or `:port`."""
-    with contextlib.suppress(ValueError):
-        parts = urllib.parse.urlsplit(f"//{address.strip()}")
-        if parts.netloc and not parts.path:
-            return parts.hostname or "127.0.0.1", DEFAULT_PORT if parts.port is None else parts.port
-    raise ValueError(f"{address!r} is not an address. Write it as host:port, as in 127.0.0.1:7833.")
 
 
 class _Link:

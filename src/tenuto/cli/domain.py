@@ -1,0 +1,93 @@
+"""`tenuto domain`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from tenuto.cli.flags import Group
+from tenuto.cli.running import Globals
+
+if TYPE_CHECKING:
+    from tenuto.wire import pb
+
+_DAY_SECONDS = 86400
+
+_as_json = click.option("--print_json", "--pjson", is_flag=True, help="Print JSON, for scripts.")
+
+
+@click.group("domain/d", cls=Group)
+def domain() -> None:
+    """Register and inspect domains."""
+
+
+@domain.command("register/re")
+@click.option("--description", "--desc", default="")
+@click.option("--owner_email", "--oe", default="")
+@click.option(
+    "--retention",
+    "--rd",
+    type=click.IntRange(1, 36500),
+    default=3,
+    show_default=True,
+    help="Days for which closed runs are kept.",
+)
+@click.pass_obj
+def register(where: Globals, description: str, owner_email: str, retention: int) -> None:
+    """Register the domain that --domain names."""
+    from tenuto.wire import methods, pb
+
+    request = pb.RegisterDomainRequest(
+        name=where.domain, description=description, owner_email=owner_email
+    )
+    request.workflow_execution_retention_period.seconds = retention * _DAY_SECONDS
+    where.call(methods.REGISTER_DOMAIN, request)
+    click.echo(f"Domain {where.domain} is registered.")
+
+
+@domain.command("describe/desc")
+@_as_json
+@click.pass_obj
+def describe(where: Globals, print_json: bool) -> None:
+    """Show the domain that --domain names."""
+    from tenuto.wire import methods, pb
+
+    request = pb.DescribeDomainRequest(name=where.domain)
+    _show([where.call(methods.DESCRIBE_DOMAIN, request).domain], print_json)
+
+
+@domain.command("list/l")
+@_as_json
+@click.pass_obj
+def list_all(where: Globals, print_json: bool) -> None:
+    """Show every domain."""
+    from tenuto.wire import methods, pb
+
+    page = where.call(methods.LIST_DOMAINS, pb.ListDomainsRequest())
+    found = list(page.domains)
+    while page.next_page_token:
+        request = pb.ListDomainsRequest(next_page_token=page.next_page_token)
+        page = where.call(methods.LIST_DOMAINS, request)
+        found += page.domains
+    _show(sorted(found, key=lambda each: each.name), print_json)
+
+
+def _show(domains: "list[pb.Domain]", as_json: bool) -> None:
+    from google.protobuf.json_format import MessageToJson
+    from rich.console import Console
+    from rich.table import Table
+
+    from tenuto.wire import pb
+
+    if as_json:
+        for each in domains:
+            click.echo(MessageToJson(each, indent=None))
+        return
+    table = Table("Name", "Status", "Retention", "Owner", "Description", box=None, pad_edge=False)
+    for each in domains:
+        status = pb.DomainStatus.Name(each.status).removeprefix("DOMAIN_STATUS_").lower()
+        days = each.workflow_execution_retention_period.seconds / _DAY_SECONDS
+        texts = (each.owner_email, each.description)
+        # Escape sequences in a description must not reach the terminal.
+        plain = (text if text.isprintable() else repr(text) for text in texts)
+        table.add_row(each.name, status, f"{days:g} days", *plain)
+    Console(markup=False, emoji=False, highlight=False).print(table)

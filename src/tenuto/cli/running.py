@@ -1,0 +1,89 @@
+"""Runs a command's async body, and turns the errors that a user can mend into one line."""
+
+import gc
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from tenuto.wire.methods import Method
+
+T = TypeVar("T")
+Q = TypeVar("Q")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Globals:
+    address: str
+    domain: str
+
+    def call(self, method: "Method[Q, T]", request: Q) -> T:
+        """One call to the server, not repeated."""
+        from tenuto.env import Env
+        from tenuto.wire.errors import Unavailable
+        from tenuto.wire.link_client import LinkChannel
+
+        async def once() -> T:
+            channel = LinkChannel(self.address, Env())
+            try:
+                return await channel.call(method, request)
+            except Unavailable as error:
+                raise Unavailable(f"{error} Start one with `tenuto server`.") from None
+            finally:
+                await channel.close()
+
+        return run(once())
+
+
+def run(body: Coroutine[Any, Any, T]) -> T:
+    from tenuto.store.protocol import StoreError
+    from tenuto.wire.address import BadAddress
+    from tenuto.wire.errors import ApiError
+
+    if sys.platform == "win32":
+        from asyncio import run as run_loop
+    else:
+        from uvloop import run as run_loop
+    try:
+        return run_loop(body)
+    except (ApiError, BadAddress, StoreError) as error:
+        raise click.ClickException(str(error)) from None
+
+
+def log_options(command: F) -> F:
+    levels = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
+    level = click.option("--log-level", type=levels, default="info", show_default=True)
+    style = click.option(
+        "--log-format",
+        type=click.Choice(["text", "json"], case_sensitive=False),
+        help="By default text on a terminal, and JSON elsewhere.",
+    )
+    return level(style(command))
+
+
+def stop_signal() -> "asyncio.Event":
+    """An event that SIGINT or SIGTERM sets. A second signal ends the process at once."""
+    import asyncio
+
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_signal(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        loop.call_soon_threadsafe(stop.set)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    return stop
+
+
+def settle_memory() -> None:
+    """For a process that is ours alone: collect cycles less often, and skip what is loaded."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 20)

@@ -1,0 +1,57 @@
+"""An address gives a client of a server; a store URL, a client of an engine in this process."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from datetime import timedelta
+
+from tenuto.env import Env
+from tenuto.sdk.client import Client
+from tenuto.sdk.retry import micros
+from tenuto.wire import methods, pb
+from tenuto.wire.address import split_address
+from tenuto.wire.errors import Unavailable
+from tenuto.wire.link_client import LinkChannel
+from tenuto.wire.methods import Channel
+
+DEFAULT_ADDRESS = "127.0.0.1:7833"
+
+
+@contextlib.asynccontextmanager
+async def connect(
+    target: str | None = None,
+    *,
+    domain: str = "default",
+    listen: str | None = None,
+    wait: timedelta = timedelta(seconds=5),
+    env: Env | None = None,
+) -> AsyncIterator[Client]:
+    """A client, for the length of an `async with` block.
+
+    `target` is a server's `host:port`, by default `TENUTO_ADDRESS` or 127.0.0.1:7833, which gets
+    `wait` to come up. Or it is a store's URL, such as `sqlite:///shop.db`, and the engine runs in
+    this process; with `listen="127.0.0.1:7833"` other processes can reach it too.
+    """
+    target = target or os.environ.get("TENUTO_ADDRESS") or DEFAULT_ADDRESS
+    env = env or Env()
+    async with contextlib.AsyncExitStack() as stack:
+        channel: Channel
+        if "://" in target:
+            from tenuto.node.node import Listen, run_node  # A remote client needs none of it.
+
+            where = Listen(*split_address(listen)) if listen else None
+            node = await stack.enter_async_context(run_node(target, env, where))
+            channel, address = node.channel, node.address
+        elif listen:
+            raise ValueError(f"`listen` needs a store's URL, but {target!r} is a server's address.")
+        else:
+            channel, address = LinkChannel(target, env), target
+            stack.push_async_callback(channel.close)
+        client = Client(channel, domain, env, address)
+        stack.push_async_callback(client.leases.close)
+        try:
+            request = pb.DescribeDomainRequest(name=domain)
+            await client.call(methods.DESCRIBE_DOMAIN, request, patience=micros(wait))
+        except Unavailable as error:
+            raise Unavailable(f"{error} Start one with `tenuto server`.") from None
+        yield client

@@ -1,0 +1,1 @@
+"""The Python SDK: definitions, the client, the worker and the workflow runtime."""

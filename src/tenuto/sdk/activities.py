@@ -1,0 +1,133 @@
+"""`@tenuto.activity`: a step that may touch the world, and whose outcome is recorded once."""
+
+import asyncio
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from datetime import timedelta
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
+
+from tenuto.env import Threads
+from tenuto.sdk.definition import Definition
+from tenuto.sdk.loop import WorkflowLoop
+from tenuto.sdk.retry import Retry, micros
+from tenuto.wire import pb
+from tenuto.wire.values import FOREVER, duration
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+W = TypeVar("W")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class ActivityOptions(TypedDict, total=False):
+    timeout: timedelta | None
+    """For one try. By default there is none while its worker lives."""
+
+    retry: Retry
+
+    task_list: str
+    """By default the workflow's."""
+
+    local: bool
+    """Run beside the workflow, on its worker, and checkpoint the outcome."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    timeout: timedelta | None = None
+    retry: Retry = dataclasses.field(default_factory=Retry)
+    task_list: str = ""
+    local: bool = False
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and micros(self.timeout) <= 0:
+            raise ValueError("An activity's timeout must be above zero.")
+        if self.local and self.task_list:
+            raise ValueError("A local activity runs beside its workflow, so it has no task list.")
+
+    @functools.cached_property
+    def template(self) -> bytes:
+        """The part of the decision that is the same for every call."""
+        return pb.ScheduleActivityTaskDecisionAttributes(
+            task_list=pb.TaskList(name=self.task_list),
+            schedule_to_close_timeout=duration(FOREVER),
+            schedule_to_start_timeout=duration(FOREVER),
+            start_to_close_timeout=duration(micros(self.timeout) if self.timeout else FOREVER),
+            retry_policy=self.retry.policy(),
+        ).SerializeToString()
+
+
+class Activity(Definition, Generic[P, R_co]):
+    """Awaited in a workflow, it is a durable step. Anywhere else it is a plain call."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None, settings: Settings) -> None:
+        super().__init__(function, name)
+        self.settings = settings
+        self.instance: object = None
+        self.is_async = inspect.iscoroutinefunction(function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R_co]:
+        loop = asyncio._get_running_loop()
+        if isinstance(loop, WorkflowLoop):
+            return loop.host.call_activity(self, self.shape.encode_arguments(args, kwargs))
+        return self.run(args, kwargs, None)
+
+    def options(self, **options: Unpack[ActivityOptions]) -> Self:
+        return self._with(settings=dataclasses.replace(self.settings, **options))
+
+    def __get__(
+        self: "Activity[Concatenate[W, Q], R]", instance: W | None, owner: type[W]
+    ) -> "Activity[Q, R]":
+        unbound = instance is None or self.owner is None
+        return cast("Activity[Q, R]", self if unbound else self._with(instance=instance))
+
+    async def run(self, args: Any, kwargs: dict[str, Any], threads: Threads | None) -> R_co:
+        """Call the function itself; a blocking one on a thread, if there are threads."""
+        if self.owner is not None:
+            if self.instance is None:
+                raise TypeError(f"{self.name} is a method: call it on a {self.owner.__name__}.")
+            args = (self.instance, *args)
+        result: Any
+        if self.is_async or threads is None:
+            result = self.function(*args, **kwargs)
+        else:
+            result = await threads.run(functools.partial(self.function, *args, **kwargs))
+        # A decorator may have hidden that the function is async.
+        outcome: R_co = await result if self.is_async or inspect.isawaitable(result) else result
+        return outcome
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Activity[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Activity[P, R]: ...
+
+
+@overload
+def activity(function: Callable[P, Coroutine[Any, Any, R]], /) -> Activity[P, R]: ...
+@overload
+def activity(function: Callable[P, R], /) -> Activity[P, R]: ...
+@overload
+def activity(*, name: str | None = None, **options: Unpack[ActivityOptions]) -> _Decorator: ...
+def activity(function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
+    """Define an activity from a function or a method, async or not."""
+    settings = Settings(**options)
+    if function is None:
+        return lambda function: Activity(function, name, settings)
+    return Activity(function, name, settings)

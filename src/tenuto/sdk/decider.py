@@ -1,0 +1,228 @@
+"""Answers decision tasks, from a cache of runs that stay in memory between them.
+
+A local activity starts only when every earlier outcome is durable. Its own outcome goes out with
+the commands that follow from it, and the reply brings the next decision: one round trip a step.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections import OrderedDict
+
+from tenuto.env import MILLISECOND, SECOND, resolve
+from tenuto.sdk import failures, payloads
+from tenuto.sdk.client import Client
+from tenuto.sdk.commands import Close, Marker
+from tenuto.sdk.execution import Execution
+from tenuto.sdk.local import Known, LocalActivities
+from tenuto.sdk.registry import Registry
+from tenuto.sdk.replay import Replay
+from tenuto.wire import methods, pb
+from tenuto.wire.errors import ApiError, NotFound, TooLarge
+from tenuto.wire.messages import DecisionTask
+from tenuto.wire.values import duration
+
+log = logging.getLogger(__name__)
+
+_STICKY_TIMEOUT = 5 * SECOND
+_QUICK = 20 * MILLISECOND  # Local activities that end sooner are not worth asking for news.
+_UNRECORDED_RUNS = 1000
+
+
+class Decider:
+    def __init__(
+        self, client: Client, registry: Registry, sticky_list: str, cached: int, at_once: int
+    ) -> None:
+        self.stopping = False
+        self._client = client
+        self._held = client.leases.held
+        self._registry = registry
+        self._capacity = cached
+        self._at_once = at_once
+        self._threads = asyncio.Semaphore(at_once)
+        self._cache: OrderedDict[str, Replay] = OrderedDict()
+        self._unrecorded: OrderedDict[str, Known] = OrderedDict()
+        self._staying = pb.RespondDecisionTaskCompletedRequest(
+            identity=client.identity,
+            return_new_decision_task=True,
+            sticky_attributes=pb.StickyExecutionAttributes(
+                worker_task_list=pb.TaskList(name=sticky_list),
+                schedule_to_start_timeout=duration(_STICKY_TIMEOUT),
+            ),
+        ).SerializeToString()
+
+    def close(self) -> None:
+        while self._cache:
+            self._cache.popitem()[1].execution.close()
+
+    async def work(self, first: DecisionTask, unfinished: list[bytes]) -> None:
+        """Answer a task and those that its answers bring. If cancelled, note the one in hand."""
+        run_id, task = first.run_id, first
+        known = self._unrecorded.pop(run_id, {})
+        local = LocalActivities(
+            self._client.env, self._registry, self._threads, self._at_once, task.workflow_id, known
+        )
+        replay = None
+        try:
+            while True:
+                replay = self._usable(replay or self._cache.pop(run_id, None), task, local)
+                execution = replay.execution
+                await self._read(replay, task)
+                await self._run_local(execution, local, task)
+
+                request = self._completion(execution, local, task)
+                if not (request.force_create_new_decision_task or execution.closed or task.attempt):
+                    self._keep(run_id, replay)  # Now: the next task may overtake the reply.
+                    replay = None
+                following = await self._complete(request)
+                del self._held[task.token]
+                if following is None or following.previous_started_id == task.started_id:
+                    local.checkpointed()
+                if following is None:
+                    return
+                task = following
+                self._held[task.token] = None
+        except asyncio.CancelledError:
+            unfinished.append(task.token)
+            raise
+        except ApiError as error:
+            if not isinstance(error, NotFound):  # That one is routine: the task had timed out.
+                log.warning("Cannot answer a decision of %r: %s", task.workflow_id, error)
+        except Exception as error:
+            self._remember(run_id, local)  # Before the task is offered again.
+            await self._block(task, error)
+        finally:
+            self._held.pop(task.token, None)
+            self._remember(run_id, local)
+            if replay is not None:
+                replay.execution.close()
+
+    def _remember(self, run_id: str, local: LocalActivities) -> None:
+        local.stop()
+        if local.known:
+            self._unrecorded[run_id], local.known = local.known, {}
+            if len(self._unrecorded) > _UNRECORDED_RUNS:
+                self._unrecorded.popitem(last=False)
+
+    def _usable(self, replay: Replay | None, task: DecisionTask, local: LocalActivities) -> Replay:
+        """The run in memory, if the server accepted its last decision; otherwise a new one."""
+        if replay is not None:
+            if replay.decided_id == task.previous_started_id and not replay.execution.broken:
+                return replay
+            local.stop()
+            replay.execution.close()
+        kind = self._registry.workflows.get(task.workflow_type)
+        if kind is None:
+            raise LookupError(
+                f"This worker has no workflow {task.workflow_type!r}. "
+                f"It has: {', '.join(self._registry.workflows)}."
+            )
+        return Replay(Execution(kind, task.workflow_id))
+
+    def _keep(self, run_id: str, replay: Replay) -> None:
+        if other := self._cache.pop(run_id, None):
+            other.execution.close()
+        self._cache[run_id] = replay
+        if len(self._cache) > self._capacity:
+            self._cache.popitem(last=False)[1].execution.close()
+
+    async def _read(self, replay: Replay, task: DecisionTask) -> None:
+        events, token = pb.History.FromString(task.history).events, task.next_page
+        if events[0].event_id > replay.event_id + 1:  # A sticky task, for a run that was evicted.
+            token = b""
+        else:
+            replay.feed(events, task.started_id)
+        while replay.event_id < task.started_id:
+            await asyncio.sleep(0)  # Leases are renewed during a long replay, also in process.
+            request = pb.GetWorkflowExecutionHistoryRequest(
+                domain=self._client.domain,
+                workflow_execution=pb.WorkflowExecution(
+                    workflow_id=task.workflow_id, run_id=task.run_id
+                ),
+                next_page_token=token,
+            )
+            page = await self._client.call(methods.HISTORY, request, patience=None)
+            replay.feed(page.history.events, task.started_id)
+            token = page.next_page_token
+            if not token and replay.event_id < task.started_id:
+                raise NotFound("The history ends before the decision task does.")
+        replay.decide()
+
+    async def _run_local(
+        self, execution: Execution, local: LocalActivities, task: DecisionTask
+    ) -> None:
+        """Return when there is something to commit, or news that the workflow should hear."""
+        local.record(execution)
+        while not execution.commands and execution.local_calls:
+            if not self.stopping:
+                local.start(execution)
+            if not local.busy:
+                return
+            if not local.has_finished and not await self._await_progress(local, task):
+                # Without a marker this would be a heartbeat, and those may not go on for ever.
+                execution.commands.append(Marker(Marker.WAITING, b""))
+            local.record(execution)
+
+    async def _await_progress(self, local: LocalActivities, task: DecisionTask) -> bool:
+        """Wait for a local activity to finish, and say so, or for the server to have news."""
+        progress = local.progress = asyncio.get_running_loop().create_future()
+        listening: list[asyncio.Task[None]] = []
+
+        async def listen() -> None:
+            with contextlib.suppress(ApiError):
+                while not await self._client.call(methods.HOLD_DECISION, task.token, None):
+                    pass
+            resolve(progress, None)
+
+        alarm = self._client.env.clock.call_later(
+            _QUICK, lambda: listening.append(asyncio.create_task(listen()))
+        )
+        try:
+            await progress
+        finally:
+            alarm.cancel()
+            for listener in listening:
+                listener.cancel()
+        return local.has_finished
+
+    def _completion(
+        self, execution: Execution, local: LocalActivities, task: DecisionTask
+    ) -> pb.RespondDecisionTaskCompletedRequest:
+        request = pb.RespondDecisionTaskCompletedRequest.FromString(self._staying)
+        if self.stopping:
+            request.ClearField("sticky_attributes")
+            request.return_new_decision_task = local.busy
+        request.task_token = task.token
+        goes_on = execution.broken or (bool(execution.local_calls) and not execution.closed)
+        request.force_create_new_decision_task = goes_on
+        add = request.decisions.add
+        for command in execution.commands:
+            command.write(add())
+        return request
+
+    async def _complete(
+        self, request: pb.RespondDecisionTaskCompletedRequest
+    ) -> DecisionTask | None:
+        try:
+            return await self._client.call(methods.DECIDE, request, patience=None)
+        except TooLarge as error:  # It would be just as large on every further attempt.
+            del request.decisions[:]
+            Close(failure=failures.to_wire(error, final=True)).write(request.decisions.add())
+            await self._client.call(methods.DECIDE, request, patience=None)
+            raise
+
+    async def _block(self, task: DecisionTask, error: BaseException) -> None:
+        log.error(
+            "Workflow %r is blocked until its code is fixed: %s",
+            task.workflow_id,
+            error,
+            exc_info=error,
+        )
+        request = pb.RespondDecisionTaskFailedRequest(
+            task_token=task.token,
+            cause=pb.DECISION_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
+            details=pb.Payload(data=payloads.encode(failures.Report.of(error))),
+            identity=self._client.identity,
+        )
+        with contextlib.suppress(ApiError):
+            await self._client.call(methods.FAIL_DECISION, request)

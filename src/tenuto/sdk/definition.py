@@ -1,0 +1,37 @@
+"""What the decorators have in common."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+from tenuto.sdk.payloads import Shape
+
+
+class Definition:
+    """A function with its name on the wire. `owner` is its class, if it is a method."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+        if not callable(function) or isinstance(function, type):
+            raise TypeError(
+                f"Decorate a function or a method, not {function!r}. Options go by keyword."
+            )
+        self.function = function
+        self.name = name or function.__name__
+        self.owner: type | None = None
+        self.shape = Shape(function, is_method=False)
+        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        # Any other class attribute merely refers to a definition made elsewhere.
+        if self.owner is None and self.function.__qualname__ == f"{owner.__qualname__}.{attribute}":
+            self.owner = owner
+            self.shape = Shape(self.function, is_method=True)
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        changed.__dict__.update(changes)
+        return changed
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__.lower()} {self.name}>"

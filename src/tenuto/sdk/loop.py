@@ -1,0 +1,207 @@
+"""The event loop that workflow code runs on.
+
+It has no clock and no I/O. It runs callbacks in order until none is left, and its timers are the
+workflow's durable ones, so the same history always drives the same code the same way.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import sys
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from types import FrameType
+from typing import Any, NoReturn, Protocol
+
+log = logging.getLogger(__name__)
+
+_CANCEL_ROUNDS = 100  # Code may swallow a cancellation and wait again.
+_AS_COMPLETED = {"as_completed": "fs", "_AsCompletedIterator.__init__": "aws"}
+
+
+class Timer(asyncio.TimerHandle):
+    __slots__ = ("id",)
+
+    id: str
+
+
+class Host(Protocol):
+    """The run that owns the loop."""
+
+    now: int
+
+    def call_activity(self, activity: Any, data: bytes) -> Coroutine[Any, Any, Any]: ...
+
+    def start_timer(self, timer: Timer, seconds: float) -> None: ...
+
+    def cancel_timer(self, timer: Timer) -> None: ...
+
+    def crash(self, error: BaseException) -> None: ...
+
+
+# asyncio keeps tasks and futures in sets. Hashed by address, they would leave them in another
+# order on replay.
+class _Task(asyncio.Task[Any]):
+    def __init__(self, coro: Any, loop: "WorkflowLoop", number: int, **options: Any) -> None:
+        self._number = number
+        super().__init__(coro, loop=loop, **options)
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+class _Future(asyncio.Future[Any]):
+    number: int
+
+    def __hash__(self) -> int:
+        return self.number
+
+
+def _forbidden(what: str) -> Callable[..., NoReturn]:
+    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
+        raise RuntimeError(f"Workflow code cannot {what}. Do that in an activity.")
+
+    return refuse
+
+
+# Typeshed marks each method of the base as abstract, though a loop may leave out those of I/O.
+_Base: Any = asyncio.AbstractEventLoop
+
+
+class WorkflowLoop(_Base):  # type: ignore[misc]
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.tasks: list[asyncio.Task[Any]] = []  # Some may be done.
+        self._ready: deque[asyncio.Handle] = deque()
+        self._count = 0
+        self._prune_at = 16
+        # Held, so that the garbage collector does not choose when their `finally` runs.
+        self._generators: list[AsyncGenerator[Any, Any]] = []
+        self._made_early: dict[Any, asyncio.Task[Any]] = {}
+        self._closed = False
+
+    def run_until_idle(self, also: Callable[[], object] | None = None) -> None:
+        outer, hooks, ready = asyncio._get_running_loop(), sys.get_asyncgen_hooks(), self._ready
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(self._generators.append, None)
+        try:
+            if also:
+                also()
+            while ready:
+                handle = ready.popleft()
+                if not handle.cancelled():
+                    handle._run()
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
+            asyncio._set_running_loop(outer)
+
+    def close(self) -> None:
+        """Unwind what is still waiting, here, so that its `finally` blocks reach no other run."""
+        self._closed = True
+        for _ in range(_CANCEL_ROUNDS):
+            self.tasks = [task for task in self.tasks if not task.done()]
+            if not self.tasks and not self._generators:
+                break
+            for task in self.tasks:
+                task.cancel()
+            if not self.tasks:
+                self.create_task(self._generators.pop().aclose())
+            self.run_until_idle()
+        else:
+            self.run_until_idle(self._close_coroutines)
+        del self.host  # The run and its loop are then freed without the garbage collector.
+
+    def _close_coroutines(self) -> None:
+        for task in self.tasks:
+            with contextlib.suppress(Exception):
+                task.get_coro().close()  # type: ignore[union-attr]
+        self._ready.clear()
+
+    def time(self) -> float:
+        return self.host.now / 1e6
+
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:
+        handle = asyncio.Handle(callback, args, self, context)
+        self._ready.append(handle)
+        return handle
+
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Timer:
+        timer = Timer(self.time() + delay, callback, args, self, context)
+        timer.id = ""
+        if delay > 0:
+            self.host.start_timer(timer, delay)
+        else:
+            self._ready.append(timer)
+        return timer
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Timer:
+        return self.call_later(when - self.time(), callback, *args, context=context)
+
+    def fire(self, timer: Timer) -> None:
+        self._ready.append(timer)
+
+    def _timer_handle_cancelled(self, timer: Timer) -> None:
+        if not self._closed:
+            self.host.cancel_timer(timer)
+
+    def create_future(self) -> asyncio.Future[Any]:
+        future = _Future(loop=self)
+        future.number = self._count = self._count + 1
+        return future
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        if coro not in self._made_early and (given := _given_to_as_completed(sys._getframe(1))):
+            self._made_early = {c: self._new_task(c) for c in dict.fromkeys(given)}
+        return self._made_early.pop(coro, None) or self._new_task(coro, **options)
+
+    def start(self, coro: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """A task of the runtime's own, which inherits no context variable from the worker."""
+        return self._keep(asyncio.Task(coro, loop=self, context=contextvars.Context()))
+
+    def _new_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        self._count += 1
+        return self._keep(_Task(coro, self, self._count, **options))
+
+    def _keep(self, task: asyncio.Task[Any]) -> asyncio.Task[Any]:
+        if len(self.tasks) >= self._prune_at:
+            self.tasks = [kept for kept in self.tasks if not kept.done()]
+            self._prune_at = 2 * len(self.tasks) + 16
+        self.tasks.append(task)
+        return task
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if self._closed:
+            return
+        if "handle" in context:
+            self.host.crash(context["exception"])
+        else:  # It comes from the garbage collector, whose timing must not affect the run.
+            log.error("%s", context["message"], exc_info=context.get("exception"))
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+    run_in_executor = call_soon_threadsafe = _forbidden("use threads")
+    getaddrinfo = create_connection = create_server = sock_connect = _forbidden("use the network")
+    subprocess_exec = subprocess_shell = _forbidden("start a process")
+
+
+def _given_to_as_completed(frame: FrameType | None) -> list[Any]:
+    """The coroutines passed to `asyncio.as_completed`, if that is what is making a task.
+
+    It starts them in the order of a set, which differs on replay and would swap their results.
+    """
+    while frame is not None and frame.f_globals is vars(asyncio.tasks):
+        if name := _AS_COMPLETED.get(frame.f_code.co_qualname):
+            given = frame.f_locals[name]
+            if not isinstance(given, list | tuple | dict):
+                raise TypeError("In a workflow, give asyncio.as_completed a list, or tasks.")
+            return [each for each in given if asyncio.iscoroutine(each)]
+        frame = frame.f_back
+    return []

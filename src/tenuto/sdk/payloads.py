@@ -1,0 +1,103 @@
+"""Arguments and results as JSON, read back into the types that a function's annotations name.
+
+Several arguments are JSON values with one space between, which Cadence's Go and Python SDKs read.
+"""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any
+
+import msgspec
+
+
+class PayloadError(ValueError):
+    """A value cannot be written as JSON, or does not fit its annotation."""
+
+
+def _dump_model(value: Any) -> Any:
+    if hasattr(value, "model_dump_json"):  # pydantic
+        return msgspec.Raw(value.model_dump_json(by_alias=True))
+    raise TypeError(f"a {type(value).__qualname__} has no JSON form")
+
+
+def _load_model(kind: Any, value: Any) -> Any:
+    if hasattr(kind, "model_validate_json"):
+        return kind.model_validate_json(msgspec.json.encode(value))
+    raise TypeError(f"{kind!r} cannot be read from JSON")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_dump_model).encode
+_split = msgspec.json.Decoder(msgspec.Raw).decode_lines
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise PayloadError(f"Cannot send this value: {error}.") from None
+
+
+class Shape:
+    """The parameters and the result of one function."""
+
+    def __init__(self, function: Callable[..., Any], *, is_method: bool) -> None:
+        self._function = function
+        self._name = function.__name__
+        self._parameters = list(inspect.signature(function).parameters.values())[is_method:]
+        self._signature = inspect.Signature(self._parameters)
+        kinds = {parameter.kind for parameter in self._parameters}
+        if kinds & {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}:
+            raise TypeError(f"{self._name} cannot take *args or **kwargs. Take a list or a dict.")
+        self._positional = sum(p.kind != Parameter.KEYWORD_ONLY for p in self._parameters)
+
+    @functools.cached_property
+    def decoders(self) -> list[Callable[[Any], Any]]:
+        """One for each parameter, then the result's. Annotations may name later definitions."""
+        try:
+            hints = typing.get_type_hints(self._function, include_extras=True)
+            names = [parameter.name for parameter in self._parameters]
+            return [
+                msgspec.json.Decoder(hints.get(name, Any), dec_hook=_load_model).decode
+                for name in (*names, "return")
+            ]
+        except (NameError, TypeError) as error:
+            raise TypeError(f"Cannot use the annotations of {self._name}: {error}") from None
+
+    def encode_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+        if kwargs or not len(args) == self._positional == len(self._parameters):
+            try:
+                bound = self._signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{self._name}(): {error}") from None
+            bound.apply_defaults()
+            args = tuple(bound.arguments.values())
+        return encode(args[0]) if len(args) == 1 else b" ".join(map(encode, args))
+
+    def decode_arguments(self, data: bytes) -> tuple[list[Any], dict[str, Any]]:
+        """Values beyond the parameters are ignored, and missing ones take their defaults."""
+        parameters, values = self._parameters, []
+        try:
+            for decode, _, text in zip(self.decoders, parameters, _split(data), strict=False):
+                values.append(decode(text))
+        except _UNREADABLE as error:
+            what = f"argument {parameters[len(values)].name!r}" if parameters else "input"
+            raise PayloadError(f"Bad {what} for {self._name}: {error}") from None
+        for parameter in parameters[len(values) :]:
+            if parameter.default is Parameter.empty:
+                raise PayloadError(f"The argument {parameter.name!r} of {self._name} is missing.")
+            values.append(parameter.default)
+        count = self._positional
+        if count == len(values):
+            return values, {}
+        named = zip(parameters[count:], values[count:], strict=True)
+        return values[:count], {parameter.name: value for parameter, value in named}
+
+    def decode_result(self, data: bytes) -> Any:
+        try:
+            return self.decoders[-1](data or b"null")
+        except _UNREADABLE as error:
+            raise PayloadError(f"Bad result from {self._name}: {error}") from None

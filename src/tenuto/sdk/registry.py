@@ -1,0 +1,83 @@
+"""The workflows and activities that one worker runs, by name."""
+
+import inspect
+import types
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tenuto.sdk.activities import Activity
+from tenuto.sdk.definition import Definition
+from tenuto.sdk.workflows import Signal, Workflow
+
+D = TypeVar("D", bound=Definition)
+
+
+@dataclass(frozen=True)
+class WorkflowType:
+    workflow: Workflow[Any, ..., Any]
+    signals: dict[str, Signal[Any, ...]]
+
+
+def _members(holder: object, kind: type[D]) -> list[D]:
+    owner = holder if isinstance(holder, type) else type(holder)
+    found = inspect.getmembers_static(owner, lambda member: isinstance(member, kind))
+    return [getattr(holder, name) for name, _ in found]
+
+
+def in_module(module: types.ModuleType) -> list[object]:
+    """Its workflows and activities: functions, workflow classes, and objects with activities."""
+    return [
+        value
+        for value in vars(module).values()
+        if isinstance(value, Workflow | Activity)
+        or _members(value, Workflow if isinstance(value, type) else Activity)
+    ]
+
+
+class Registry:
+    def __init__(self, definitions: Iterable[object]) -> None:
+        self.workflows: dict[str, WorkflowType] = {}
+        self.activities: dict[str, Activity[..., Any]] = {}
+        for given in definitions:
+            found: list[Any] = [given]
+            if not isinstance(given, Workflow | Activity):
+                found = _members(given, Workflow if isinstance(given, type) else Activity)
+            if not found:
+                raise TypeError(
+                    f"{given!r} is not a workflow or an activity. Decorate it with "
+                    "@tenuto.workflow or @tenuto.activity. For a class whose methods are "
+                    "activities, pass an instance."
+                )
+            for each in found:
+                (self._add_workflow if isinstance(each, Workflow) else self._add_activity)(each)
+
+    def _add_workflow(self, workflow: Workflow[Any, ..., Any]) -> None:
+        signals = _members(workflow.owner, Signal) if workflow.owner else []
+        for each in (workflow, *signals):
+            _check_annotations(each)
+        known = self.workflows.setdefault(
+            workflow.name, WorkflowType(workflow, {signal.name: signal for signal in signals})
+        ).workflow
+        if (known.function, known.owner) != (workflow.function, workflow.owner):
+            raise _clash("workflows", workflow.name)
+
+    def _add_activity(self, activity: Activity[..., Any]) -> None:
+        if activity.owner and activity.instance is None:
+            raise TypeError(
+                f"The activity {activity.name} is a method. "
+                f"Pass an instance of {activity.owner.__name__}."
+            )
+        _check_annotations(activity)
+        known = self.activities.setdefault(activity.name, activity)
+        if known.function is not activity.function or known.instance is not activity.instance:
+            raise _clash("activities", activity.name)
+
+
+def _check_annotations(definition: Definition) -> None:
+    """A worker should refuse to start, instead of failing its first task."""
+    _ = definition.shape.decoders
+
+
+def _clash(kind: str, name: str) -> ValueError:
+    return ValueError(f"Two {kind} are named {name!r}. Give one of them another, with name=.")

@@ -1,0 +1,44 @@
+"""How often something is tried."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from tenuto.sdk.failures import FINAL
+from tenuto.wire import pb
+from tenuto.wire.values import FOREVER, duration
+
+
+def micros(span: timedelta) -> int:
+    if not isinstance(span, timedelta):
+        raise TypeError(f"Expected a timedelta, such as timedelta(seconds=30), not {span!r}.")
+    return min(span // timedelta(microseconds=1), FOREVER)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retry:
+    """Wait `initial` after the first try, and `factor` times longer after each, up to `maximum`."""
+
+    attempts: int | None = 5
+    """Tries in all; None for no limit."""
+
+    initial: timedelta = timedelta(seconds=1)
+    factor: float = 2.0
+    maximum: timedelta = timedelta(minutes=5)
+
+    def __post_init__(self) -> None:
+        if self.attempts is not None and self.attempts < 1:
+            raise ValueError("attempts must be at least 1, or None for no limit.")
+        if not 0 < micros(self.initial) <= micros(self.maximum):
+            raise ValueError("initial must be above zero, and no longer than maximum.")
+        if not self.factor >= 1:
+            raise ValueError("factor must be at least 1.")
+
+    def policy(self) -> pb.RetryPolicy:
+        return pb.RetryPolicy(
+            initial_interval=duration(micros(self.initial)),
+            backoff_coefficient=self.factor,
+            maximum_interval=duration(micros(self.maximum)),
+            maximum_attempts=self.attempts,
+            expiration_interval=None if self.attempts else duration(FOREVER),
+            non_retryable_error_reasons=[FINAL],
+        )

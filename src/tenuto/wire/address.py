@@ -1,0 +1,19 @@
+"""Addresses as people write them."""
+
+import contextlib
+import urllib.parse
+
+DEFAULT_PORT = 7833
+
+
+class BadAddress(ValueError):
+    """An address is malformed, or cannot be listened on."""
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The host and port of `host`, `host:port` or `:port`."""
+    with contextlib.suppress(ValueError):
+        parts = urllib.parse.urlsplit(f"//{address.strip()}")
+        if parts.netloc and not parts.path:
+            return parts.hostname or "127.0.0.1", DEFAULT_PORT if parts.port is None else parts.port
+    raise BadAddress(f"{address!r} is not an address. Write it as host:port, as in 127.0.0.1:7833.")
