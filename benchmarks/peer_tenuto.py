@@ -8,9 +8,8 @@ from datetime import timedelta
 from pathlib import Path
 
 import load
-import workloads
-
 import tenuto
+import workloads
 
 COMMAND = [sys.executable, "-m", "tenuto"]
 QUIET = ["--log-level", "warning"]

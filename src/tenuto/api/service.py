@@ -17,6 +17,7 @@ from tenuto.wire.errors import (
     NotFound,
     Unavailable,
     Unimplemented,
+    client_closed,
 )
 from tenuto.wire.methods import Method
 from tenuto.wire.service import Caller
@@ -81,15 +82,18 @@ class Api:
 class InProcessChannel:
     """The link between an SDK and an engine in one process: a function call."""
 
-    def __init__(self, api: Api, link_id: str) -> None:
-        self._serve = api.serve
-        self._caller = Caller(_IN_PROCESS + link_id, knows_completed=True)
+    def __init__(self, engine: Engine) -> None:
+        self._serve = Api(engine).serve
+        self._parking = engine.parking
+        self._caller = Caller(_IN_PROCESS + engine.env.new_id(), knows_completed=True)
 
     def succeeds(self, holder: str) -> bool:
         """Whether a link was that of an earlier process on this store, and so has died."""
         return holder.startswith(_IN_PROCESS) and holder != self._caller.link
 
     async def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
+        if self._parking.closed:
+            raise client_closed()
         response: R = await self._serve(method.path, request, self._caller, timeout)
         return response
 

@@ -98,14 +98,19 @@ class Runs:
         )
 
     async def until(self, target: Target, ready: Callable[[Run], bool], timeout: int) -> None:
-        """Wait until a run is ready or the time is up. It shows nothing: read the run after it."""
+        """Wait until a run is ready or the time is up. It shows nothing: read the run after it.
+
+        A target that meant the current run is left naming the run that was waited for.
+        """
         key = (target.domain.id, target.workflow_id)
         entry = self._cache.get(key, target.run_id, "") or await self._cache.load(
             key, target.run_id
         )
         run = entry.runs.get(target.run_id or entry.record.current)
-        if run is not None and not ready(run):
-            await self._parking.watch(key, run.run_id, ready, timeout)
+        if run is not None:
+            target.run_id = run.run_id
+            if not ready(run):
+                await self._parking.watch(key, run.run_id, ready, timeout)
 
     async def reader(self, target: Target) -> Reader:
         """For events that are known to be committed, of a run named by its id."""

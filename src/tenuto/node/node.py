@@ -57,11 +57,10 @@ async def run_node(
         engine = Engine(store, env, settings)
         stack.push_async_callback(engine.stop)
         await engine.start()
-        api, address = Api(engine), None
-        channel = InProcessChannel(api, env.new_id())
+        channel, address = InProcessChannel(engine), None
         engine.spawn(engine.revoke(channel.succeeds))
         if listen:
-            server = GrpcServer(api, env.clock)
+            server = GrpcServer(Api(engine), env.clock)
             try:
                 port = await server.listen(listen.host, listen.port)
             except OSError as error:

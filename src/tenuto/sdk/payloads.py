@@ -5,6 +5,7 @@ Several arguments are JSON values with one space between, which Cadence's Go and
 
 import functools
 import inspect
+import json
 import typing
 from collections.abc import Callable
 from inspect import Parameter
@@ -34,9 +35,19 @@ _split = msgspec.json.Decoder(msgspec.Raw).decode_lines
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
+def _refuse_non_finite(plain: Any) -> None:
+    try:
+        json.dumps(plain, allow_nan=False, default=str)
+    except ValueError:
+        raise ValueError("JSON has no NaN or infinity") from None
+
+
 def encode(value: Any) -> bytes:
     try:
-        return _encode(value)
+        data = _encode(value)
+        if value is not None and b"null" in data:  # That is also how NaN and infinity come out.
+            _refuse_non_finite(msgspec.to_builtins(value, str_keys=True, enc_hook=lambda _: None))
+        return data
     except (TypeError, ValueError, RecursionError) as error:
         raise PayloadError(f"Cannot send this value: {error}.") from None
 

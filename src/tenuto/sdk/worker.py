@@ -124,8 +124,9 @@ class Worker:
         everything = asyncio.gather(*tasks, return_exceptions=True)
         everything.add_done_callback(lambda _: resolve(ended, None))
         await self._client.env.wait(ended, patience)
-        everything.cancel()
-        await asyncio.wait([everything])
+        for task in tasks:
+            task.cancel()
+        await everything
 
     async def _poll(
         self,

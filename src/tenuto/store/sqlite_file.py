@@ -68,10 +68,15 @@ def _lock(file: Path, stack: contextlib.ExitStack) -> None:
 
 def _is_empty(file: Path) -> bool:
     """Raises `StoreError` unless the file is empty, missing or one that this version can use."""
-    if not file.exists():
+    if not file.exists() or not file.stat().st_size:
         return True
     foreign = StoreError(f"{file} is not a Tenuto store. Name another file, or a new one.")
-    with contextlib.closing(apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READONLY)) as db:
+    if file.stat().st_size == 1:  # SQLite would take it for an empty database.
+        raise foreign
+    # Even a read-only connection leaves a log beside a file in WAL mode, unless it is immutable.
+    uri = file.as_uri() + ("" if Path(f"{file}-wal").exists() else "?immutable=1")
+    flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+    with contextlib.closing(apsw.Connection(uri, flags=flags)) as db:
         db.set_busy_timeout(_BUSY_MILLISECONDS)
         try:
             application = db.pragma("application_id")

@@ -109,6 +109,10 @@ class DeadlineExceeded(ApiError):
     retryable = True
 
 
+def client_closed() -> BadRequest:
+    return BadRequest("This client is closed: its `async with` block has ended.")
+
+
 def from_status(status: Status) -> ApiError:
     """The error that `ApiError.status` described."""
     kinds: list[type[ApiError]] = [*ApiError.__subclasses__(), AlreadyCompleted]

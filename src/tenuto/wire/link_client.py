@@ -13,10 +13,10 @@ from tenuto.wire import grpc, http2, link, methods
 from tenuto.wire.address import split_address
 from tenuto.wire.errors import (
     ApiError,
-    BadRequest,
     DeadlineExceeded,
     Unavailable,
     Unimplemented,
+    client_closed,
     from_status,
 )
 from tenuto.wire.methods import Method
@@ -114,7 +114,7 @@ class LinkChannel:
 
     async def _reconnect(self) -> _Link:
         if self._closed:
-            raise BadRequest("This client is closed: its `async with` block has ended.")
+            raise client_closed()
         if self._dialling is None or self._dialling.done():
             self._dialling = asyncio.create_task(self._open())
         outcome = await asyncio.shield(self._dialling)

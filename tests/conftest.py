@@ -1,0 +1,34 @@
+import contextlib
+import logging
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+from support.processes import Processes  # noqa: E402
+from support.server import Server  # noqa: E402
+from tenuto.engine.settings import Settings  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+STARVED = Settings(cache_bytes=0, commit_bytes=1, backlog_page=2, wakeup_page=2)
+
+
+@pytest.fixture(params=[None, STARVED], ids=["cached", "starved"])
+async def server(request, caplog):
+    """Each test runs twice: the second time with almost nothing kept in memory."""
+    async with Server(request.param) as running:
+        yield running
+    records = caplog.get_records("call")
+    faults = [
+        r for r in records if r.levelno >= logging.ERROR and not r.name.startswith("tenuto.sdk")
+    ]
+    assert faults == []
+
+
+@pytest.fixture
+def processes(tmp_path):
+    with contextlib.closing(Processes(tmp_path)) as started:
+        yield started

@@ -1,0 +1,93 @@
+"""Seeded traffic from clients and workers at once, over a store whose commits fail."""
+
+import asyncio
+import contextlib
+import random
+
+import pytest
+
+from support import decisions as d
+from support.faults import FaultyStore
+from support.invariants import stored_runs
+from support.server import Server
+from tenuto.engine.settings import Settings
+from tenuto.wire.errors import ApiError, Internal
+
+IDS = "abcd"
+
+
+def some_decisions(pick):
+    name, other = pick.choice("xyz"), pick.choice(IDS)
+    retry = pick.choice([None, d.policy(initial=0.5)])
+    steps = [
+        d.activity(name, work=3, retry_policy=retry, request_local_dispatch=pick.random() < 0.3),
+        d.cancel_activity(name),
+        d.timer(pick.uniform(0.1, 3), name),
+        d.cancel_timer(name),
+        d.marker(),
+        d.child(other, task_list={"name": "tasks"}, parent_close_policy=pick.randint(1, 3)),
+        d.signal(other),
+        d.cancel_other(other),
+    ]
+    endings = [d.complete(), d.fail(), d.continue_as_new()]
+    return pick.sample(steps, pick.randint(0, 3)) + pick.sample(endings, pick.random() < 0.15)
+
+
+@pytest.mark.parametrize("seed", range(40))
+async def test_acknowledged_signals_count_once_and_every_run_ends(seed, caplog):
+    pick, acknowledged = random.Random(seed), set()
+    settings = pick.choice([None, Settings(0, 1, 2, 2)])
+    async with Server(settings, FaultyStore) as server:
+
+        async def poll(name):
+            task = await server.call(name, task_list={"name": "tasks"}, timeout=2_000_000)
+            await server.env.sleep(pick.choice([0, 0, 1_500_000]))
+            return task
+
+        async def decide():
+            if (task := await poll("PollForDecisionTask")).task_token:
+                fields = {"task_token": task.task_token, "decisions": some_decisions(pick)}
+                await server.call("RespondDecisionTaskCompleted", **fields)
+
+        async def work():
+            if (task := await poll("PollForActivityTask")).task_token:
+                await server.report(pick.choice(["Completed", "Failed"]), task)
+
+        async def start():
+            reuse, retry = pick.choice([2, 2, 4]), pick.choice([None, d.policy()])
+            id = pick.choice(IDS)
+            await server.start(id, timeout=20, workflow_id_reuse_policy=reuse, retry_policy=retry)
+
+        async def signal():
+            id, number = pick.choice(IDS), str(pick.randrange(40))
+            await server.signal(id, request_id=number)
+            acknowledged.add((id, number))
+
+        async def attempt(action):
+            try:
+                await action()
+            except ApiError as error:
+                assert not isinstance(error, Internal)
+
+        calls = []
+        for _ in range(150):
+            actions = pick.choices(
+                [decide, work, start, signal], [4, 2, 1, 3], k=pick.randint(1, 4)
+            )
+            calls += [asyncio.create_task(attempt(action)) for action in actions]
+            if pick.random() < 0.05:
+                server.store.failures.append(pick.choice(["before", "after"]))
+            with contextlib.suppress(ApiError):
+                await (server.restart() if pick.random() < 0.02 else server.clock.advance(0.2))
+        server.store.failures.clear()
+        await server.clock.advance(200)
+        await asyncio.gather(*calls)
+
+        recorded = []
+        async for wake, run, history in stored_runs(server.sqlite):
+            assert not run.open and not run.outbox
+            signals = (event.workflow_execution_signaled_event_attributes for event in history)
+            recorded += [(wake.workflow_id, s.request_id) for s in signals if s.request_id]
+        assert len(recorded) == len(set(recorded))
+        assert acknowledged and acknowledged <= set(recorded)
+    assert not [record for record in caplog.records if record.exc_info]

@@ -1,0 +1,127 @@
+import subprocess
+import sys
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pydantic
+import pytest
+from cadence.data_converter import DefaultDataConverter
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tenuto.sdk import failures
+from tenuto.sdk.payloads import PayloadError, Shape
+from tenuto.wire import pb
+
+
+@dataclass
+class Line:
+    price: Decimal
+    at: datetime
+    blob: bytes
+
+
+class Customer(pydantic.BaseModel):
+    name: str = pydantic.Field(alias="Name")
+
+
+def order(lines: list[Line], customer: Customer, note: str = "none", *, rush: bool = False): ...
+
+
+def anything(a, b, c): ...
+
+
+ORDER, ANYTHING = Shape(order, is_method=False), Shape(anything, is_method=False)
+
+JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.text()
+    | st.floats(allow_nan=False, allow_infinity=False),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+def test_values_follow_their_annotations():
+    lines = [Line(Decimal("0.10"), datetime(2030, 1, 1, tzinfo=UTC), b"\0\xff")]
+    data = ORDER.encode_arguments((lines,), {"customer": Customer(Name="é"), "rush": True})
+    assert ORDER.decode_arguments(data) == ([lines, Customer(Name="é"), "none"], {"rush": True})
+
+
+@given(st.tuples(JSON, JSON, JSON))
+def test_cadences_python_client_reads_our_arguments_and_we_read_its(values):
+    theirs = DefaultDataConverter()
+    data = ANYTHING.encode_arguments(values, {})
+    assert theirs.from_data(pb.Payload(data=data), [None] * 3) == list(values)
+    assert ANYTHING.decode_arguments(theirs.to_data(list(values)).data) == (list(values), {})
+
+
+@pytest.mark.parametrize(
+    "data", [b'[]\n{"Name":"a"}\n', b' []\r\n\t{ "Name" : "a" } "none" false 9']
+)
+def test_go_style_spacing_defaults_and_extra_values(data):
+    assert ORDER.decode_arguments(data) == ([[], Customer(Name="a"), "none"], {"rush": False})
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"[]", "'customer' of order is missing"),
+        (b'[{"price": true}] {}', r"'lines'.*\$\[0\].price"),
+        (b"[] {}", "'customer'"),
+        (b"[" * 100_000, "lines"),
+        (b"\xff", "lines"),
+    ],
+    ids=["missing", "type", "model", "nesting", "bytes"],
+)
+def test_bad_input_names_the_argument(data, cause):
+    with pytest.raises(PayloadError, match=cause):
+        ORDER.decode_arguments(data)
+
+
+@pytest.mark.parametrize("number", [float("nan"), float("inf")])
+def test_a_number_that_json_lacks_is_refused_instead_of_becoming_null(number):
+    with pytest.raises(PayloadError, match="JSON has no"):
+        ANYTHING.encode_arguments((None, {"a": [Line(number, None, b"")]}, 0), {})
+
+
+def test_any_exception_can_be_reported_and_any_report_read():
+    wire = failures.to_wire(failures.Failure("bad \udcff name", details=object()), final=False)
+    report = failures.Report.parse(wire.reason, wire.details)
+    assert report.message == r"bad \udcff name" and report.details.startswith("<object")
+    assert failures.Report.parse("cadenceInternal:Generic", b"plain text").message == "plain text"
+
+
+TYPED = """
+import tenuto
+
+@tenuto.activity
+def price(count: int) -> int: return count
+
+class Review:
+    @tenuto.workflow
+    async def run(self, text: str) -> bool:
+        await price("one")  # wrong
+        return await price.options(local=True)(1) > 0
+    @tenuto.signal
+    def decide(self, approved: bool) -> None: ...
+
+async def main(client: tenuto.Client) -> str:
+    await client.start(Review.run, 1)  # wrong
+    review = await client.start(Review.run.options(id="r").with_signal(Review.decide, True), "a")
+    await review.signal(Review.decide, True)
+    await review.signal(Review.decide, "yes")  # wrong
+    return await review.result()  # wrong
+"""
+
+
+def test_types_survive_every_call(tmp_path):
+    command = [sys.executable, "-m", "mypy", "--strict", "-c", TYPED]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    flagged = {int(line.split(":")[1]) for line in output.splitlines() if ": error:" in line}
+    assert flagged == {n for n, line in enumerate(TYPED.splitlines(), 1) if "# wrong" in line}, (
+        output
+    )

@@ -1,0 +1,135 @@
+"""What every store must do. A new store joins the `store` fixture."""
+
+import asyncio
+
+import pytest
+
+from tenuto.env import Env
+from tenuto.store import open_store
+from tenuto.store import protocol as p
+from tenuto.store.protocol import Batch, Outcome
+from tenuto.wire import limits
+
+START = (0, "")
+
+
+@pytest.fixture(params=["sqlite in memory", "sqlite", "sqlite on a slow disk"])
+async def store(request, tmp_path, monkeypatch):
+    if "slow" in request.param:
+        monkeypatch.setattr("tenuto.store.sqlite._SLOW_SYNC", 0)
+    path = ":memory:" if "memory" in request.param else tmp_path / "t.db"
+    opened = await open_store(f"sqlite:///{path}", Env())
+    yield opened
+    await opened.close()
+
+
+@pytest.fixture
+async def write(store):
+    epoch = (await store.acquire([0]))[0]
+
+    async def commit(*writes):
+        assert await store.commit([Batch(0, epoch, list(writes))]) == [Outcome.COMMITTED]
+
+    return commit
+
+
+def run(id, wake_at=1, data=b"state"):
+    return p.PutRun(id, 0, "d", "w", wake_at, data)
+
+
+def test_the_shard_hash_is_stable():
+    assert [p.shard_of("d", id, 256) for id in ("", "order-17", "é")] == [5, 115, 84]
+
+
+async def test_a_deposed_owner_changes_nothing_and_its_neighbours_commit(store):
+    old = await store.acquire([0, 1])
+    assert (await store.acquire([0]))[0] > old[0]
+    outcomes = await store.commit([Batch(0, old[0], [run("a")]), Batch(1, old[1], [run("b")])])
+    assert outcomes == [Outcome.FENCED, Outcome.COMMITTED]
+    assert [wake.run_id for wake in await store.wakeups(START, 9, 9)] == ["b"]
+
+
+async def test_a_refused_batch_leaves_nothing_and_its_neighbours_commit(store, write):
+    await write(p.Chunk("b", 1, 2, b"first"))
+    epoch = (await store.acquire([0]))[0]
+    batches = [[run("a")], [run("bad"), p.Chunk("b", 1, 2, b"second")], [run("c")]]
+    outcomes = await store.commit([Batch(0, epoch, writes) for writes in batches])
+    assert outcomes == [Outcome.COMMITTED, Outcome.REFUSED, Outcome.COMMITTED]
+    assert [wake.run_id for wake in await store.wakeups(START, 9, 9)] == ["a", "c"]
+    assert [chunk.data for chunk in await store.history("b", 1, 3, 99)] == [b"first"]
+
+
+async def test_a_read_during_a_commit_sees_all_of_it_or_none(store, write):
+    committing = asyncio.create_task(write(*(run(str(n)) for n in range(500))))
+    while not committing.done():
+        assert len(await store.wakeups(START, 9, 1000)) in (0, 500)
+        await asyncio.sleep(0)
+    await committing
+
+
+@pytest.mark.parametrize("id", ["w", "W ", "'; DROP TABLE runs; --", "a\0b", "é" * 500])
+async def test_workflows_and_requests_are_found_by_their_exact_ids(store, write, id):
+    await write(p.PutWorkflow("d", id, b"1"), p.PutRequest("d", id, id, "run"))
+    await write(p.PutWorkflow("d", id, b"2"))
+    assert (await store.workflow("d", id), await store.request("d", id, id)) == (b"2", "run")
+    for domain, other in [("e", id), ("d", id.swapcase()), ("d", id[:-1])]:
+        assert await store.workflow(domain, other) is None
+        assert await store.request(domain, other, other) is None
+    await write(p.DeleteWorkflow("d", id))
+    assert await store.workflow("d", id) is None
+
+
+async def test_a_run_is_deleted_with_its_parts_and_requests(store, write):
+    await write(run("r", 5), p.PutPart("r", "a", b"1"), p.PutPart("r", "b", b""), run("kept"))
+    await write(p.UpdateRun("r", b"new"), p.DeletePart("r", "a"), p.PutRequest("d", "w", "k", "r"))
+    assert (await store.run("d", "w", "r"), await store.parts("r")) == ((5, b"new"), {"b": b""})
+    assert await store.run("other", "w", "r") is None
+    await write(p.DeleteRun("r"))
+    assert (await store.run("d", "w", "r"), await store.parts("r")) == (None, {})
+    assert await store.request("d", "w", "k") is None
+    assert await store.run("d", "w", "kept")
+
+
+async def test_history_is_read_by_range_and_size(store, write):
+    chunks = [p.Chunk("b", first, first + 2, bytes(10)) for first in range(1, 30, 3)]
+    await write(*chunks, p.Chunk("other", 1, 3, b"x"))
+    assert await store.history("b", 5, 10, 999) == chunks[1:3]
+    assert await store.history("b", 1, 31, 25) == chunks[:3]
+    assert await store.history("b", 31, 40, 999) == []
+    await write(p.DeleteBranch("b"))
+    assert await store.history("b", 1, 31, 999) == []
+    assert await store.history("other", 1, 2, 1)
+
+
+async def test_a_whole_transaction_of_the_largest_payloads_fits(store, write):
+    data = bytes(range(256)) * (limits.PAYLOAD_BYTES // 256)
+    await write(*(p.Chunk("b", n, n, data) for n in range(1, 8)), p.PutPart("r", "k", data))
+    assert [chunk.data for chunk in await store.history("b", 1, 8, 2**30)] == [data] * 7
+
+
+async def test_wakeups_page_through_ties_and_follow_changes(store, write):
+    await write(run("c", 5), run("a", 5), run("b", 5), run("d", 1), run("far", 2**62))
+    await write(run("d", 6))
+    first = await store.wakeups(START, 6, 2)
+    rest = await store.wakeups(first[-1][:2], 6, 9)
+    assert first + rest == [
+        p.Wake(at, id, "d", "w") for at, id in zip((5, 5, 5, 6), "abcd", strict=True)
+    ]
+
+
+async def test_backlogs_are_separate_ordered_and_paged(store, write):
+    rows = [p.Queued("q", position, "r", 0, "d", "w", 7) for position in range(1, 6)]
+    await write(*reversed(rows), p.Queued("Q", 1, "r", 0, "d", "w", 0))
+    await write(p.Dequeue("q", 2, "r"), p.Dequeue("q", 99, "r"))
+    assert await store.backlog("q", START, 2) == [rows[0], rows[2]]
+    assert await store.backlog("q", (3, "r"), 9) == rows[3:]
+    assert await store.backlog_size("q") == 4
+
+
+async def test_a_domain_is_written_only_over_the_revision_before(store):
+    assert await store.put_domain(p.DomainRow("1", "shop", 1, b"a"))
+    assert not await store.put_domain(p.DomainRow("2", "shop", 1, b"taken"))
+    assert not await store.put_domain(p.DomainRow("1", "shop", 3, b"skipped"))
+    assert await store.put_domain(p.DomainRow("1", "store", 2, b"b"))
+    assert not await store.put_domain(p.DomainRow("1", "store", 2, b"stale"))
+    assert await store.domains() == [p.DomainRow("1", "store", 2, b"b")]
