@@ -27,6 +27,8 @@ R = TypeVar("R")
 Dial = Callable[[str, int, str, Mapping[str, str], AsyncIterator[bytes]], Awaitable[http2.Duplex]]
 
 _DIAL_TIMEOUT = 5 * SECOND
+_SLICE = 32
+_TURNS_TO_SOCKET = 4  # Of the event loop: the caller, its task, the frame, the write.
 
 
 class _Link:
@@ -47,13 +49,23 @@ class _Link:
                 async for chunk in stream.chunks():
                     self.outgoing.silent_ticks = 0
                     for frame in deframer.feed(chunk):
-                        for reply in link.REPLIES.decode(frame, "frame"):
-                            self._answer(*reply)
+                        await self._hand_out(link.REPLIES.decode(frame, "frame"))
         finally:
             self.outgoing.close()
             for call_id in list(self.pending):
                 self._fail(call_id, Unavailable(f"The connection to {self._address} was lost."))
             await stream.close()
+
+    async def _hand_out(self, replies: list[tuple[int, bool, bytes]]) -> None:
+        """In slices, so that the server works on the calls of one while we handle the next.
+
+        Otherwise a whole batch goes back and forth as one, and the two sides take turns to idle.
+        """
+        for count, reply in enumerate(replies):
+            if count and not count % _SLICE:
+                for _ in range(_TURNS_TO_SOCKET):
+                    await asyncio.sleep(0)
+            self._answer(*reply)
 
     def _answer(self, call_id: int, ok: bool, body: bytes) -> None:
         if not ok:
