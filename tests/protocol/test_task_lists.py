@@ -72,6 +72,14 @@ async def test_pollers_are_listed_for_five_minutes(server):
     assert not (await describe(server)).pollers
 
 
+async def test_a_list_has_the_kind_that_its_pollers_give(server):
+    assert (await describe(server)).task_list.kind == pb.TASK_LIST_KIND_NORMAL
+    ephemeral = {"name": "tasks", "kind": pb.TASK_LIST_KIND_EPHEMERAL}
+    server.begin("PollForActivityTask", task_list=ephemeral)
+    await settle()
+    assert (await describe(server)).task_list.kind == pb.TASK_LIST_KIND_EPHEMERAL
+
+
 async def test_the_rate_limit_allows_a_burst_and_then_paces_parked_polls(server):
     await backlog(server, 10)
     assert await drain(server, **rate(2)) == [0, 1]

@@ -33,6 +33,7 @@ async def _poll(call: Call, kind: Kind, request: Poll, sticky: str = "") -> Sequ
             holder=call.caller.link,
             room=request.limit,
             rate=request.rate,
+            kind=request.kind,
             hold=min(limits.TASK_POLL, call.timeout - SECOND),
         )
     except asyncio.CancelledError:
@@ -91,14 +92,20 @@ def decision_response(task: DecisionTask) -> pb.PollForDecisionTaskResponse:
     return response
 
 
+def _single(request: pb.PollForDecisionTaskRequest | pb.PollForActivityTaskRequest) -> Poll:
+    task_list, identity = request.task_list, request.identity
+    checks.enum(task_list.kind, pb.TaskListKind, "task list kind")
+    return Poll(request.domain, task_list.name, identity, identity, 1, kind=task_list.kind)
+
+
 async def cadence_decision(
     call: Call, request: pb.PollForDecisionTaskRequest
 ) -> pb.PollForDecisionTaskResponse:
     if request.binary_checksum in call.domain.bad_binaries:
         raise BadRequest(f"The binary {request.binary_checksum!r} is marked as bad.")
-    name, identity = request.task_list.name, request.identity
+    name = request.task_list.name
     sticky = name if request.task_list.kind == pb.TASK_LIST_KIND_STICKY else ""
-    for task in await _decisions(call, Poll(request.domain, name, identity, identity, 1), sticky):
+    for task in await _decisions(call, _single(request), sticky):
         response = decision_response(task)
         waiting = call.engine.matching.lists.get(queue_name(call.domain.id, "decision", name))
         response.backlog_count_hint = len(waiting.head) if waiting else 0
@@ -109,7 +116,7 @@ async def cadence_decision(
 async def cadence_activity(
     call: Call, request: pb.PollForActivityTaskRequest
 ) -> pb.PollForActivityTaskResponse:
-    poll = Poll(request.domain, request.task_list.name, request.identity, request.identity, 1)
+    poll = _single(request)
     if request.task_list_metadata.HasField("max_tasks_per_second"):
         poll.rate = request.task_list_metadata.max_tasks_per_second.value
         if not poll.rate >= 0:

@@ -20,8 +20,9 @@ async def describe(call: Call, request: pb.DescribeTaskListRequest) -> pb.Descri
         raise BadRequest("The task list's type must be decision or activity.")
     engine = call.engine
     queue = queue_name(call.domain.id, _KINDS[request.task_list_type], request.task_list.name)
-    response = pb.DescribeTaskListResponse(task_list=request.task_list)
     task_list = engine.matching.lists.get(queue)
+    kind = (task_list and task_list.kind) or pb.TASK_LIST_KIND_NORMAL
+    response = pb.DescribeTaskListResponse(task_list={"name": request.task_list.name, "kind": kind})
     if task_list is not None:
         since = engine.env.clock.now() - POLLER_MEMORY
         for identity, (at, rate) in task_list.pollers.items():

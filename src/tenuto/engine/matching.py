@@ -66,6 +66,7 @@ class Matching:
         holder: str,
         room: int,
         rate: float | None,
+        kind: int,
         hold: int,
     ) -> list[Grant]:
         """Wait for tasks from any of these lists. The grants that it returns are committed."""
@@ -75,6 +76,7 @@ class Matching:
         poll = Poll(identity, worker, holder, room, lists, woken)
         rate = UNLIMITED if rate is None else rate
         for task_list in lists:
+            task_list.kind = kind
             task_list.note_poller(identity, rate, now)
             task_list.rate.report(rate, now)
             task_list.polls.setdefault(worker, deque()).append(poll)

@@ -84,6 +84,7 @@ class TaskList:
         self.polls: dict[str, deque[Poll]] = {}  # By worker. Workers take turns.
         self.pollers: dict[str, tuple[int, float]] = {}  # Each identity's last poll and its rate.
         self.polled_at = 0
+        self.kind = 0  # The `TaskListKind` that its last poll gave.
         self.abandoned = False  # A sticky list whose worker has left.
         self.rate = Rate()
         self.pump: asyncio.Task[None] | None = None

@@ -24,6 +24,7 @@ class Poll(Record):
     worker: str  # Unique to one worker; also the name of its sticky list.
     limit: Annotated[int, Meta(ge=1, le=1000)]
     rate: Annotated[float, Meta(ge=0)] | None = None
+    kind: Annotated[int, Meta(ge=0, le=3)] = 0  # A `TaskListKind`.
 
 
 class StopPolling(Record):

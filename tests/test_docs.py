@@ -1,0 +1,53 @@
+"""The manual's examples, run as a reader would: save each file, then type each command."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tenuto
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(python|console)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+
+
+async def type_in(processes, line):
+    program, *words = shlex.split(line)
+    if words[-1] == "&":
+        await (processes.server() if words[0] == "server" else processes.worker(*words[1:-1]))
+        return ""
+    command = [sys.executable, *{"python": [], "tenuto": ["-m", "tenuto"]}[program], *words]
+    done = subprocess.run(
+        command, cwd=processes.folder, env=processes.env, capture_output=True, text=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return "".join(f"{printed.rstrip()}\n" for printed in done.stdout.splitlines())
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=os.path.basename
+)
+async def test_examples(processes, page):
+    for language, file, text in BLOCK.findall(page.read_text()):
+        if language == "python":
+            (processes.folder / file).write_text(text)
+        else:
+            for line, expected in COMMAND.findall(text):
+                assert await type_in(processes, line) == expected
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]
+
+
+def test_every_public_name_loads():
+    assert [getattr(tenuto, name).__name__ for name in dir(tenuto)] == sorted(tenuto.__all__)
