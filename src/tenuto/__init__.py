@@ -10,9 +10,17 @@ if TYPE_CHECKING:
     from tenuto.sdk.failures import ActivityError, Failure, WorkflowError
     from tenuto.sdk.retry import Retry
     from tenuto.sdk.worker import Worker
-    from tenuto.sdk.workflows import Signal, Workflow, signal, workflow
+    from tenuto.sdk.workflows import Query, Signal, Workflow, query, signal, workflow
     from tenuto.store.protocol import StoreError
-    from tenuto.wire.errors import AlreadyCompleted, ApiError, BadRequest, NotFound, Unavailable
+    from tenuto.wire.errors import (
+        AlreadyCompleted,
+        ApiError,
+        BadRequest,
+        DeadlineExceeded,
+        NotFound,
+        QueryFailed,
+        Unavailable,
+    )
 
 __all__ = [
     "Activity",
@@ -22,9 +30,12 @@ __all__ = [
     "ApiError",
     "BadRequest",
     "Client",
+    "DeadlineExceeded",
     "Failure",
     "Handle",
     "NotFound",
+    "Query",
+    "QueryFailed",
     "Retry",
     "Signal",
     "StoreError",
@@ -34,6 +45,7 @@ __all__ = [
     "WorkflowError",
     "activity",
     "connect",
+    "query",
     "signal",
     "workflow",
 ]
@@ -46,9 +58,17 @@ _MODULES = {
     "sdk.failures": ("ActivityError", "Failure", "WorkflowError"),
     "sdk.retry": ("Retry",),
     "sdk.worker": ("Worker",),
-    "sdk.workflows": ("Signal", "Workflow", "signal", "workflow"),
+    "sdk.workflows": ("Query", "Signal", "Workflow", "query", "signal", "workflow"),
     "store.protocol": ("StoreError",),
-    "wire.errors": ("AlreadyCompleted", "ApiError", "BadRequest", "NotFound", "Unavailable"),
+    "wire.errors": (
+        "AlreadyCompleted",
+        "ApiError",
+        "BadRequest",
+        "DeadlineExceeded",
+        "NotFound",
+        "QueryFailed",
+        "Unavailable",
+    ),
 }
 
 if not TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""A workflow whose result shows each signal that it got, for workers that tests kill."""
+"""Workflows for the worker processes that tests start."""
 
 import asyncio
 
@@ -26,3 +26,22 @@ class Ledger:
     @tenuto.signal
     def enter(self, amount: int) -> None:
         self.entries.put_nowait(amount)
+
+
+class Counter:
+    def __init__(self):
+        self.values = {}
+
+    @tenuto.workflow
+    async def run(self) -> None:
+        await asyncio.Event().wait()
+
+    @tenuto.signal
+    async def put(self, key: int, value: int) -> None:
+        self.values[key] = value
+        if value % 10 == 0:
+            await book.options(local=value % 20 == 0)(value)
+
+    @tenuto.query
+    def get(self, key: int) -> int | None:
+        return self.values.get(key)

@@ -20,6 +20,8 @@ async def _complete(
     done = await call.engine.runs.update(
         call.task(), completion.complete, call.token, request, call.caller.link
     )
+    if done.answers_count and call.token.run_id in call.engine.queries.riding:
+        call.engine.queries.unload(call.token.run_id, request.task_token, request.query_results)
     return done.next_decision and await history.with_history(call, done.next_decision), done
 
 
@@ -64,11 +66,12 @@ async def failed(
     return pb.RespondDecisionTaskFailedResponse()
 
 
-async def hold(call: Call, _token: bytes) -> bool:
-    """Wait while a decision runs local activities. Says whether events are waiting for its end."""
+async def hold(call: Call, token: bytes) -> bool:
+    """Wait while a decision runs local activities. Says whether anything waits for its end."""
 
     def should_end(run: Run) -> bool:
-        return bool(run.buffer) or decisions.matching(run, call.token) is None
+        asked = call.engine.queries.wants_decision(run.run_id, token)
+        return asked or bool(run.buffer) or decisions.matching(run, call.token) is None
 
     runs = call.engine.runs
     await runs.until(call.task(), should_end, min(limits.HISTORY_POLL, call.timeout // 2))

@@ -48,6 +48,8 @@ async def with_history(call: Call, started: Started) -> DecisionTask:
     task, token = started
     reader = await call.engine.runs.reader(Target(call.domain, task.workflow_id, task.run_id))
     task.history_size = reader.size
+    if task.started_id and task.run_id in call.engine.queries.riding:
+        call.engine.queries.load(task)
     task.history, token.next_id = await reader.page(token.next_id, token.end_id)
     if token.next_id < token.end_id:
         task.next_page = tokens.PAGE.encode(token)

@@ -12,7 +12,7 @@ from tenuto.engine.task_list import Grant
 from tenuto.env import SECOND
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import BadRequest
-from tenuto.wire.messages import ActivityTask, DecisionTask, Empty, Poll, StopPolling
+from tenuto.wire.messages import ActivityTask, DecisionTask, Empty, Poll, Question, StopPolling
 from tenuto.wire.values import payload, recast, timestamp
 
 
@@ -70,6 +70,10 @@ async def stop(call: Call, request: StopPolling) -> Empty:
     return Empty()
 
 
+def _query(question: Question) -> pb.WorkflowQuery:
+    return pb.WorkflowQuery(query_type=question.name, query_args=payload(question.arguments))
+
+
 def decision_response(task: DecisionTask) -> pb.PollForDecisionTaskResponse:
     response = pb.PollForDecisionTaskResponse(
         task_token=task.token,
@@ -79,12 +83,15 @@ def decision_response(task: DecisionTask) -> pb.PollForDecisionTaskResponse:
             name=task.task_list, kind=pb.TASK_LIST_KIND_NORMAL
         ),
         started_event_id=task.started_id,
-        next_event_id=task.started_id + (-1 if task.attempt else 1),
+        next_event_id=task.started_id and task.started_id + (-1 if task.attempt else 1),
+        query=_query(task.query) if task.query else None,
+        queries={key: _query(question) for key, question in task.queries.items()},
         attempt=task.attempt,
         scheduled_time=timestamp(task.scheduled_at),
         started_time=timestamp(task.started_at),
         total_history_bytes=task.history_size,
         next_page_token=task.next_page,
+        history=pb.History(),  # Present even in a sticky query, where it is empty.
     )
     if task.previous_started_id:
         response.previous_started_event_id.value = task.previous_started_id

@@ -12,6 +12,7 @@ from tenuto.api import (
     history,
     leases,
     polls,
+    queries,
     task_lists,
     workflows,
 )
@@ -83,6 +84,8 @@ _ROUTES = [
     _cadence("RestartWorkflowExecution", _domain, workflows.restart),
     _cadence("DescribeWorkflowExecution", _domain, workflows.describe_run),
     _cadence("GetWorkflowExecutionHistory", _domain, history.get, parks=True),
+    _cadence("QueryWorkflow", _domain, queries.query, parks=True),
+    _cadence("RespondQueryTaskCompleted", _token, queries.answered),
     _cadence("DescribeTaskList", _domain, task_lists.describe),
     _cadence("PollForDecisionTask", _domain, polls.cadence_decision, parks=True),
     _cadence("PollForActivityTask", _domain, polls.cadence_activity, parks=True),

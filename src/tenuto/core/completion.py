@@ -45,6 +45,7 @@ _ECHOES: dict[type, Any] = {
 class Completed(NamedTuple):
     next_decision: decisions.Started | None
     local_activities: dict[str, ActivityTask]
+    answers_count: bool  # Not if the batch was discarded, or is only a heartbeat.
 
 
 def complete(turn: Turn, token: TaskToken, request: _Request, holder: str) -> Completed:
@@ -67,15 +68,18 @@ def complete(turn: Turn, token: TaskToken, request: _Request, holder: str) -> Co
         _fail_run(turn, run, decision, request, "DECISION_BLOB_SIZE_EXCEEDS_LIMIT", str(error))
 
     following = run.decision
+    answers_count = run.facts.previous_started_id == decision.started_id and not is_heartbeat
     if following is None:
-        return Completed(None, local)
+        return Completed(None, local, answers_count)
     if is_heartbeat:
         following.first_scheduled_at = decision.first_scheduled_at
     # A transient decision goes through the task list, where it backs off and may find a
     # better worker.
     inline = request.return_new_decision_task and not following.task.attempt
     return Completed(
-        decisions.start(turn, run, request.identity, holder) if inline else None, local
+        decisions.start(turn, run, request.identity, holder) if inline else None,
+        local,
+        answers_count,
     )
 
 

@@ -15,6 +15,7 @@ from tenuto.engine.courier import Courier
 from tenuto.engine.domains import Domains
 from tenuto.engine.matching import Matching
 from tenuto.engine.parking import Parking
+from tenuto.engine.queries import Queries
 from tenuto.engine.runs import Runs, Target
 from tenuto.engine.settings import Settings
 from tenuto.engine.wakeups import Wakeups
@@ -37,6 +38,7 @@ class Engine:
         self.commits = Commits(store, env, settings, self)
         self.runs = Runs(store, env, self.domains, self.commits, self.parking)
         self.matching = Matching(store, env, settings, self.runs, self.commits, self.parking)
+        self.queries = Queries(env, self.runs, self.matching, self.parking)
         self._wakeups = Wakeups(store, env, settings, self._wake)
         self._courier = Courier(self.runs, self.domains)
         self._background: set[asyncio.Task[None]] = set()
@@ -107,7 +109,7 @@ class Engine:
         for write in writes:
             if type(write) is PutRun:
                 self._wakeups.set(Wake(write.wake_at, write.run_id, *entry.key))
-        self.parking.committed(entry)
+        self.parking.recheck(entry.key, entry)
 
     def lost(self) -> None:
         self.matching.reload_soon()

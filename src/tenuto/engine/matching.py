@@ -6,6 +6,7 @@ a backlog is in memory, and each entry is checked against its run before it is g
 """
 
 import asyncio
+import contextlib
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -80,6 +81,8 @@ class Matching:
             task_list.note_poller(identity, rate, now)
             task_list.rate.report(rate, now)
             task_list.polls.setdefault(worker, deque()).append(poll)
+        for task_list in lists:
+            self._hand_out_queries(task_list, now)
             self._kick(task_list)
         try:
             await self._parking.park(woken, hold)
@@ -87,7 +90,34 @@ class Matching:
             poll.withdraw()
             for task_list in lists:
                 task_list.polled_at = self._env.clock.now()
-        return [grant for grant in poll.grants if await grant.committed]
+        return [grant for grant in poll.grants if not grant.committed or await grant.committed]
+
+    @contextlib.contextmanager
+    def offer_query(
+        self, queue: str, task: decisions.Started, caller: "asyncio.Future[None]"
+    ) -> Iterator[None]:
+        """Give a query to the next poll, ahead of the backlog.
+
+        `caller` is resolved if the list is a sticky one and its worker leaves.
+        """
+        now = self._env.clock.now()
+        task_list = self._open(queue, now)
+        task_list.queries[caller] = Grant(task, "", 0, None)
+        task_list.askers.add(caller)
+        self._hand_out_queries(task_list, now)
+        try:
+            yield
+        finally:
+            task_list.queries.pop(caller, None)
+            task_list.askers.remove(caller)
+
+    def _hand_out_queries(self, task_list: TaskList, now: int) -> None:
+        while task_list.queries and (poll := task_list.claim(now)):
+            poll.grants.append(task_list.queries.pop(next(iter(task_list.queries))))
+            resolve(poll.woken, None)
+
+    def is_alive(self, queue: str, now: int) -> bool:
+        return queue in self.lists and self.lists[queue].is_alive(now)
 
     def dismiss(self, queue: str, worker: str) -> None:
         """Answer a worker's polls now."""
@@ -101,6 +131,8 @@ class Matching:
         task_list = self.lists.get(queue)
         if task_list is not None and not task_list.polls:
             task_list.abandoned = True
+            for asker in task_list.askers:
+                resolve(asker, None)
             self._kick(task_list)
 
     def offer(self, entry: Entry, run: Run, writes: list[Write]) -> None:
@@ -146,7 +178,10 @@ class Matching:
                 self.lists = {
                     name: kept
                     for name, kept in self.lists.items()
-                    if kept.polls or kept.pump or now - kept.polled_at < POLLER_MEMORY
+                    if kept.polls
+                    or kept.pump
+                    or kept.askers
+                    or now - kept.polled_at < POLLER_MEMORY
                 }
             task_list = self.lists[queue] = TaskList(queue)
         return task_list
@@ -162,7 +197,7 @@ class Matching:
             return queue_name(domain_id, "activity", activity.task_list)
         if run.live.sticky_list:
             queue = queue_name(domain_id, "decision", run.live.sticky_list)
-            if queue in self.lists and self.lists[queue].is_alive(turn.now):
+            if self.is_alive(queue, turn.now):
                 return queue
             decisions.unstick(run)
         return queue_name(domain_id, "decision", run.facts.task_list)

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from tenuto.core.run import Run
-from tenuto.engine.cache import Entry, Key
+from tenuto.core.workflow import Workflow
+from tenuto.engine.cache import Key
 from tenuto.env import Env, resolve
 
 _Watch = tuple[str, Callable[[Run], bool]]
@@ -28,10 +29,15 @@ class Parking:
             del self._parked[future]
 
     async def watch(
-        self, key: Key, run_id: str, ready: Callable[[Run], bool], timeout: int
+        self,
+        key: Key,
+        run_id: str,
+        ready: Callable[[Run], bool],
+        timeout: int,
+        future: "asyncio.Future[None] | None" = None,
     ) -> None:
-        """Park until a commit leaves the run ready. It may return sooner."""
-        future = asyncio.get_running_loop().create_future()
+        """Park until a commit leaves the run ready, or the future ends. It may return sooner."""
+        future = future or asyncio.get_running_loop().create_future()
         watches = self._watches.setdefault(key, {})
         watches[future] = (run_id, ready)
         try:
@@ -41,10 +47,10 @@ class Parking:
             if not watches:
                 del self._watches[key]
 
-    def committed(self, entry: Entry) -> None:
-        if watches := self._watches.get(entry.key):
+    def recheck(self, key: Key, workflow: Workflow) -> None:
+        if watches := self._watches.get(key):
             for future, (run_id, ready) in watches.items():
-                run = entry.runs.get(run_id)
+                run = workflow.runs.get(run_id)
                 if run is not None and ready(run):
                     resolve(future, None)
 

@@ -1,6 +1,6 @@
 """The one way to act on a run: load it, apply a transition, wait for the commit, and reply."""
 
-import logging
+import asyncio
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -17,8 +17,6 @@ from tenuto.env import SECOND, Env
 from tenuto.store.protocol import Store
 from tenuto.wire.errors import ApiError, ServiceBusy, Unavailable
 from tenuto.wire.messages import Record
-
-log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -97,7 +95,13 @@ class Runs:
             entry.key, run.run_id, lambda later: later.decision is not decision, patience
         )
 
-    async def until(self, target: Target, ready: Callable[[Run], bool], timeout: int) -> None:
+    async def until(
+        self,
+        target: Target,
+        ready: Callable[[Run], bool],
+        timeout: int,
+        sooner: "asyncio.Future[None] | None" = None,
+    ) -> None:
         """Wait until a run is ready or the time is up. It shows nothing: read the run after it.
 
         A target that meant the current run is left naming the run that was waited for.
@@ -110,7 +114,7 @@ class Runs:
         if run is not None:
             target.run_id = run.run_id
             if not ready(run):
-                await self._parking.watch(key, run.run_id, ready, timeout)
+                await self._parking.watch(key, run.run_id, ready, timeout, sooner)
 
     async def reader(self, target: Target) -> Reader:
         """For events that are known to be committed, of a run named by its id."""

@@ -25,7 +25,7 @@ class Grant(NamedTuple):
     task: Any
     domain_id: str
     item_id: int
-    committed: Awaitable[bool]
+    committed: Awaitable[bool] | None  # None for a query, which commits nothing.
 
 
 @dataclass(eq=False, slots=True)
@@ -87,6 +87,8 @@ class TaskList:
         self.kind = 0  # The `TaskListKind` that its last poll gave.
         self.abandoned = False  # A sticky list whose worker has left.
         self.rate = Rate()
+        self.queries: dict[asyncio.Future[None], Grant] = {}  # By the future of their caller.
+        self.askers: set[asyncio.Future[None]] = set()  # Also those whose query was taken.
         self.pump: asyncio.Task[None] | None = None
         self.alarm: Alarm | None = None
         self.forget_backlog()

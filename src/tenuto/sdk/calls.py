@@ -14,17 +14,22 @@ _LONGEST_PAUSE = SECOND // 2  # A worker has to be back well within the server's
 
 
 async def persist(
-    channel: Channel, env: Env, method: Method[Q, R], request: Q, patience: int | None = MINUTE
+    channel: Channel,
+    env: Env,
+    method: Method[Q, R],
+    request: Q,
+    patience: int | None = MINUTE,
+    timeout: int = 30 * SECOND,
 ) -> R:
-    """Raises the last error once `patience` has passed since the first. None is for ever."""
-    failed_at, pause = 0, _FIRST_PAUSE
+    """Raises the last error once `patience` has passed. None is for ever."""
+    began, pause = 0 if patience is None else env.clock.now(), _FIRST_PAUSE
     while True:
         try:
-            return await channel.call(method, request)
+            return await channel.call(method, request, timeout)
         except ApiError as error:
-            now = env.clock.now()
-            failed_at = failed_at or now
-            if not error.retryable or (patience is not None and now - failed_at >= patience):
+            if not error.retryable or (
+                patience is not None and env.clock.now() - began >= patience
+            ):
                 raise
         await env.sleep(int(pause * env.random.uniform(0.5, 1)))
         pause = min(2 * pause, _LONGEST_PAUSE)

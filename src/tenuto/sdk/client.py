@@ -5,11 +5,14 @@ import os
 import socket
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from tenuto.env import MINUTE, Env
+import msgspec
+
+from tenuto.env import MINUTE, SECOND, Env
+from tenuto.sdk.answers import STACK_TRACE
 from tenuto.sdk.calls import persist
 from tenuto.sdk.failures import Report, WorkflowError
 from tenuto.sdk.leases import Leases
-from tenuto.sdk.workflows import Signal, Workflow, start_template
+from tenuto.sdk.workflows import Query, Signal, Workflow, start_template
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import CancelAlreadyRequested, WorkflowExists
 from tenuto.wire.methods import Channel, Method
@@ -21,6 +24,8 @@ R = TypeVar("R")
 W = TypeVar("W")
 R_co = TypeVar("R_co", covariant=True)
 W_co = TypeVar("W_co", covariant=True)
+
+_QUERY_TIMEOUT = 20 * SECOND
 
 
 class AlreadyStarted(Exception):
@@ -109,7 +114,7 @@ class Client:
 
 
 class Handle(Generic[W_co, R_co]):
-    """One workflow. Signals go to the run that is current under its id."""
+    """One workflow. Signals and queries go to the run that is current under its id."""
 
     def __init__(
         self,
@@ -143,6 +148,32 @@ class Handle(Generic[W_co, R_co]):
             **self._addressed(),
         )
         await self._client.call(methods.SIGNAL, request)
+
+    async def query(self, query: Query[W_co, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Read the workflow's state, also after it has closed. Raises `QueryFailed`."""
+        arguments = query.shape.encode_arguments(args, kwargs)
+        answer: R = query.shape.decode_result(await self._ask(query.name, arguments, query.strong))
+        return answer
+
+    async def stack_trace(self) -> str:
+        """Where the workflow's code is waiting."""
+        return msgspec.json.decode(await self._ask(STACK_TRACE, b"", strong=False), type=str)
+
+    async def _ask(self, name: str, arguments: bytes, strong: bool) -> bytes:
+        client = self._client
+        request = pb.QueryWorkflowRequest(
+            domain=client.domain,
+            workflow_execution=pb.WorkflowExecution(workflow_id=self.id),
+            query=pb.WorkflowQuery(query_type=name, query_args=pb.Payload(data=arguments)),
+            query_consistency_level=pb.QUERY_CONSISTENCY_LEVEL_STRONG
+            if strong
+            else pb.QUERY_CONSISTENCY_LEVEL_EVENTUAL,
+        )
+        patience = _QUERY_TIMEOUT - SECOND  # A try that runs its whole time is the last.
+        response = await persist(
+            client.channel, client.env, methods.QUERY, request, patience, _QUERY_TIMEOUT
+        )
+        return response.query_result.data
 
     async def cancel(self) -> None:
         """Ask the workflow to stop: it gets an `asyncio.CancelledError`, and may clean up."""

@@ -7,10 +7,11 @@ the commands that follow from it, and the reply brings the next decision: one ro
 import asyncio
 import contextlib
 import logging
+import sys
 from collections import OrderedDict
 
 from tenuto.env import MILLISECOND, SECOND, resolve
-from tenuto.sdk import failures, payloads
+from tenuto.sdk import answers, failures, payloads
 from tenuto.sdk.client import Client
 from tenuto.sdk.commands import Close, Marker
 from tenuto.sdk.execution import Execution
@@ -19,7 +20,7 @@ from tenuto.sdk.registry import Registry
 from tenuto.sdk.replay import Replay
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import ApiError, NotFound, TooLarge
-from tenuto.wire.messages import DecisionTask
+from tenuto.wire.messages import DecisionTask, Question
 from tenuto.wire.values import duration
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,9 @@ class Decider:
 
     async def work(self, first: DecisionTask, unfinished: list[bytes]) -> None:
         """Answer a task and those that its answers bring. If cancelled, note the one in hand."""
+        if first.query is not None:
+            await self._answer(first, first.query)
+            return
         run_id, task = first.run_id, first
         known = self._unrecorded.pop(run_id, {})
         local = LocalActivities(
@@ -97,6 +101,27 @@ class Decider:
             if replay is not None:
                 replay.execution.close()
 
+    async def _answer(self, task: DecisionTask, question: Question) -> None:
+        """From the cached run if the server has committed all that it did, or else from history."""
+        del self._held[task.token]
+        cached, replay = self._cache.get(task.run_id), None
+        try:
+            if cached is not None and cached.decided_id == task.previous_started_id:
+                result = answers.answer(cached.execution, question)
+            else:
+                replay = self._new_replay(task)
+                await self._read(replay, task)
+                replay.deliver()
+                result = answers.answer(replay.execution, question)
+        except Exception as error:
+            result = answers.failed(f"The run cannot be replayed: {type(error).__name__}: {error}")
+        finally:
+            if replay is not None:
+                replay.execution.close()
+        request = pb.RespondQueryTaskCompletedRequest(task_token=task.token, result=result)
+        with contextlib.suppress(ApiError):
+            await self._client.call(methods.ANSWER_QUERY, request, patience=0)
+
     def _remember(self, run_id: str, local: LocalActivities) -> None:
         local.stop()
         if local.known:
@@ -111,6 +136,9 @@ class Decider:
                 return replay
             local.stop()
             replay.execution.close()
+        return self._new_replay(task)
+
+    def _new_replay(self, task: DecisionTask) -> Replay:
         kind = self._registry.workflows.get(task.workflow_type)
         if kind is None:
             raise LookupError(
@@ -127,12 +155,15 @@ class Decider:
             self._cache.popitem(last=False)[1].execution.close()
 
     async def _read(self, replay: Replay, task: DecisionTask) -> None:
+        """Replay up to the task's started event, or for a query to the end."""
         events, token = pb.History.FromString(task.history).events, task.next_page
-        if events[0].event_id > replay.event_id + 1:  # A sticky task, for a run that was evicted.
-            token = b""
-        else:
-            replay.feed(events, task.started_id)
-        while replay.event_id < task.started_id:
+        last_id = task.started_id or sys.maxsize
+        if events and events[0].event_id <= replay.event_id + 1:
+            replay.feed(events, last_id)
+            more = bool(token)
+        else:  # A sticky task, for a run that is not in memory.
+            token, more = b"", True
+        while more and replay.event_id < last_id:
             await asyncio.sleep(0)  # Leases are renewed during a long replay, also in process.
             request = pb.GetWorkflowExecutionHistoryRequest(
                 domain=self._client.domain,
@@ -142,10 +173,10 @@ class Decider:
                 next_page_token=token,
             )
             page = await self._client.call(methods.HISTORY, request, patience=None)
-            replay.feed(page.history.events, task.started_id)
-            token = page.next_page_token
-            if not token and replay.event_id < task.started_id:
-                raise NotFound("The history ends before the decision task does.")
+            replay.feed(page.history.events, last_id)
+            more = bool(token := page.next_page_token)
+        if replay.event_id < task.started_id:
+            raise NotFound("The history ends before the decision task does.")
         replay.decide()
 
     async def _run_local(
@@ -158,7 +189,9 @@ class Decider:
                 local.start(execution)
             if not local.busy:
                 return
-            if not local.has_finished and not await self._await_progress(local, task):
+            if not local.has_finished and (
+                task.queries or not await self._await_progress(local, task)
+            ):
                 # Without a marker this would be a heartbeat, and those may not go on for ever.
                 execution.commands.append(Marker(Marker.WAITING, b""))
             local.record(execution)
@@ -198,6 +231,9 @@ class Decider:
         add = request.decisions.add
         for command in execution.commands:
             command.write(add())
+        if task.queries and not execution.broken:
+            for key, question in task.queries.items():
+                request.query_results[key].CopyFrom(answers.answer(execution, question))
         return request
 
     async def _complete(

@@ -51,9 +51,9 @@ class Execution:
         self.unstarted: deque[Call] = deque()  # Local calls; some may have ended since.
         self.cancelled: list[Call] = []  # Local calls that the code no longer waits for.
         self.closed = False
-        self._kind = kind
+        self.kind = kind
         self._workflow_id = workflow_id
-        self._instance: Any = None
+        self.instance: Any = None
         self._main: asyncio.Task[None] | None = None
         self._fresh: dict[str, Command] = {}  # Of this step, where they can still be taken back.
         self._count = self._local_count = 0
@@ -85,18 +85,18 @@ class Execution:
 
     def begin(self, data: bytes, signals: list[Callable[[], None]]) -> None:
         """Start the code, after the handlers of the signals that came with its start."""
-        owner = self._kind.workflow.owner
+        owner = self.kind.workflow.owner
         if owner is not None:
-            self.loop.call_soon(lambda: setattr(self, "_instance", owner()))
+            self.loop.call_soon(lambda: setattr(self, "instance", owner()))
         for deliver in signals:
             deliver()
         self._main = self.loop.start(self._run(data))
 
     def signal(self, name: str, data: bytes) -> None:
-        handler = self._kind.signals.get(name)
+        handler = self.kind.signals.get(name)
         try:
             if handler is None:
-                raise payloads.PayloadError(f"{self._kind.workflow.name} has no such signal.")
+                raise payloads.PayloadError(f"{self.kind.workflow.name} has no such signal.")
             args, kwargs = handler.shape.decode_arguments(data)
         except payloads.PayloadError as error:
             # Blocking the run would let one mistyped signal stop it for good.
@@ -196,14 +196,14 @@ class Execution:
             self._fresh[command_id] = cancel
 
     async def _run(self, data: bytes) -> None:
-        workflow = self._kind.workflow
+        workflow = self.kind.workflow
         try:
             try:
                 args, kwargs = workflow.shape.decode_arguments(data)
             except payloads.PayloadError as error:
                 raise Failure(str(error)) from None  # No deploy can mend the caller's input.
             if workflow.owner is not None:
-                args.insert(0, self._instance)
+                args.insert(0, self.instance)
             result = payloads.encode(await workflow.function(*args, **kwargs))
             self._ending = self._ending or Close(result)
         except asyncio.CancelledError as error:
@@ -216,7 +216,7 @@ class Execution:
 
     async def _handle(self, handler: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
         try:
-            result = handler(self._instance, *args, **kwargs)
+            result = handler(self.instance, *args, **kwargs)
             if inspect.isawaitable(result):
                 await result
         except (Exception, SystemExit) as error:

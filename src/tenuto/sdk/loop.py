@@ -96,6 +96,15 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
             sys.set_asyncgen_hooks(*hooks)
             asyncio._set_running_loop(outer)
 
+    def observe(self, read: Callable[[], Any]) -> Any:
+        """Call code that may read the loop's clock, but must leave the run as it is."""
+        outer = asyncio._get_running_loop()
+        asyncio._set_running_loop(_Observer(self))
+        try:
+            return read()
+        finally:
+            asyncio._set_running_loop(outer)
+
     def close(self) -> None:
         """Unwind what is still waiting, here, so that its `finally` blocks reach no other run."""
         self._closed = True
@@ -190,6 +199,20 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
     run_in_executor = call_soon_threadsafe = _forbidden("use threads")
     getaddrinfo = create_connection = create_server = sock_connect = _forbidden("use the network")
     subprocess_exec = subprocess_shell = _forbidden("start a process")
+
+
+class _Observer(WorkflowLoop):
+    def __init__(self, loop: WorkflowLoop) -> None:
+        super().__init__(loop.host)
+
+    def create_task(self, coro: Any, **options: Any) -> NoReturn:
+        coro.close()
+        self.call_soon()
+
+    def call_soon(self, *args: Any, **options: Any) -> NoReturn:
+        raise RuntimeError("A query cannot start anything.")
+
+    call_later = call_soon
 
 
 def _given_to_as_completed(frame: FrameType | None) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tenuto.sdk.activities import Activity
 from tenuto.sdk.definition import Definition
-from tenuto.sdk.workflows import Signal, Workflow
+from tenuto.sdk.workflows import Query, Signal, Workflow
 
 D = TypeVar("D", bound=Definition)
 
@@ -17,6 +17,7 @@ D = TypeVar("D", bound=Definition)
 class WorkflowType:
     workflow: Workflow[Any, ..., Any]
     signals: dict[str, Signal[Any, ...]]
+    queries: dict[str, Query[Any, ..., Any]]
 
 
 def _members(holder: object, kind: type[D]) -> list[D]:
@@ -53,12 +54,9 @@ class Registry:
                 (self._add_workflow if isinstance(each, Workflow) else self._add_activity)(each)
 
     def _add_workflow(self, workflow: Workflow[Any, ..., Any]) -> None:
-        signals = _members(workflow.owner, Signal) if workflow.owner else []
-        for each in (workflow, *signals):
-            _check_annotations(each)
-        known = self.workflows.setdefault(
-            workflow.name, WorkflowType(workflow, {signal.name: signal for signal in signals})
-        ).workflow
+        _check_annotations(workflow)
+        kind = WorkflowType(workflow, _handlers(workflow, Signal), _handlers(workflow, Query))
+        known = self.workflows.setdefault(workflow.name, kind).workflow
         if (known.function, known.owner) != (workflow.function, workflow.owner):
             raise _clash("workflows", workflow.name)
 
@@ -81,3 +79,12 @@ def _check_annotations(definition: Definition) -> None:
 
 def _clash(kind: str, name: str) -> ValueError:
     return ValueError(f"Two {kind} are named {name!r}. Give one of them another, with name=.")
+
+
+def _handlers(workflow: Definition, kind: type[D]) -> dict[str, D]:
+    found: dict[str, D] = {}
+    for handler in _members(workflow.owner, kind) if workflow.owner else []:
+        _check_annotations(handler)
+        if found.setdefault(handler.name, handler) is not handler:
+            raise _clash(f"handlers of {workflow.name}", handler.name)
+    return found

@@ -49,6 +49,11 @@ class Replay:
             return
         self._started, self.decided_id = None, started.event_id
         execution.now = instant(started.event_time)
+        self.deliver()
+
+    def deliver(self) -> None:
+        """Give the code the events that are waiting."""
+        execution = self.execution
         if self._input is not None:
             execution.begin(self._input, self._signals)
         elif not self._signals and not self._inbox:

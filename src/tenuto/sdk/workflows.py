@@ -1,4 +1,4 @@
-"""`@tenuto.workflow` and `@tenuto.signal`."""
+"""`@tenuto.workflow`, `@tenuto.signal` and `@tenuto.query`."""
 
 import dataclasses
 import functools
@@ -105,6 +105,32 @@ class Signal(Definition, Generic[W_contra, P]):
         return self if instance is None else functools.partial(self.function, instance)
 
 
+class Query(Definition, Generic[W_contra, P, R_co]):
+    """A method that reads the workflow's state. On an instance it is an ordinary method."""
+
+    strong = True
+
+    if TYPE_CHECKING:
+
+        def _on(self, workflow: W_contra) -> None: ...
+
+    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+        super().__init__(function, name)
+        if inspect.iscoroutinefunction(function):
+            raise TypeError(f"The query {self.name} must be a plain `def`: it cannot wait.")
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> Callable[P, R_co]: ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else functools.partial(self.function, instance)
+
+    def options(self, *, strong: bool) -> Self:
+        """A strong query sees all that was acknowledged before it; another does not wait."""
+        return self._with(strong=strong)
+
+
 class Workflow(Definition, Generic[W_co, P, R_co]):
     def __init__(self, function: Callable[..., Any], name: str | None) -> None:
         super().__init__(function, name)
@@ -174,3 +200,18 @@ def signal(function: Any = None, /, *, name: str | None = None) -> Any:
     if function is None:
         return lambda function: Signal(function, name)
     return Signal(function, name)
+
+
+class _QueryDecorator(Protocol):
+    def __call__(self, function: Callable[Concatenate[W, P], R], /) -> Query[W, P, R]: ...
+
+
+@overload
+def query(function: Callable[Concatenate[W, P], R], /) -> Query[W, P, R]: ...
+@overload
+def query(*, name: str) -> _QueryDecorator: ...
+def query(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Define a query's handler in a workflow's class. It must not change the workflow's state."""
+    if function is None:
+        return lambda function: Query(function, name)
+    return Query(function, name)

@@ -43,6 +43,13 @@ class BadRequest(ApiError):
     code = Code.INVALID_ARGUMENT
 
 
+class QueryFailed(ApiError):
+    """The workflow's handler refused or failed the query, or the run cannot answer yet."""
+
+    code = Code.INVALID_ARGUMENT
+    detail_type = pb.QueryFailedError
+
+
 class NotFound(ApiError):
     """No such domain, workflow, run or task."""
 

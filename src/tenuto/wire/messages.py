@@ -33,7 +33,14 @@ class StopPolling(Record):
     worker: str
 
 
+class Question(Record):
+    name: str
+    arguments: bytes | None
+
+
 class DecisionTask(Record):
+    """With `query` set it asks only that, and has no started id."""
+
     token: bytes
     workflow_id: str
     run_id: str
@@ -47,6 +54,8 @@ class DecisionTask(Record):
     history_size: int = 0
     history: bytes = b""  # A `History`.
     next_page: bytes = b""
+    query: Question | None = None
+    queries: dict[str, Question] = {}
 
 
 class ActivityTask(Record):

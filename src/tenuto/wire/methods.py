@@ -102,6 +102,8 @@ CANCEL = cadence(
 TERMINATE = cadence(pb.TerminateWorkflowExecutionRequest, pb.TerminateWorkflowExecutionResponse)
 DESCRIBE = cadence(pb.DescribeWorkflowExecutionRequest, pb.DescribeWorkflowExecutionResponse)
 HISTORY = cadence(pb.GetWorkflowExecutionHistoryRequest, pb.GetWorkflowExecutionHistoryResponse)
+QUERY = cadence(pb.QueryWorkflowRequest, pb.QueryWorkflowResponse)
+ANSWER_QUERY = cadence(pb.RespondQueryTaskCompletedRequest, pb.RespondQueryTaskCompletedResponse)
 FAIL_DECISION = cadence(pb.RespondDecisionTaskFailedRequest, pb.RespondDecisionTaskFailedResponse)
 COMPLETE_ACTIVITY = cadence(
     pb.RespondActivityTaskCompletedRequest, pb.RespondActivityTaskCompletedResponse

@@ -9,9 +9,14 @@ from cadence.api.v1.decision_pb2 import *
 from cadence.api.v1.domain_pb2 import *
 from cadence.api.v1.error_pb2 import *
 from cadence.api.v1.history_pb2 import *
+from cadence.api.v1.query_pb2 import *
+from cadence.api.v1.schedule_pb2 import *
 from cadence.api.v1.service_domain_pb2 import *
 from cadence.api.v1.service_meta_pb2 import *
+from cadence.api.v1.service_schedule_pb2 import *
+from cadence.api.v1.service_visibility_pb2 import *
 from cadence.api.v1.service_worker_pb2 import *
 from cadence.api.v1.service_workflow_pb2 import *
 from cadence.api.v1.tasklist_pb2 import *
+from cadence.api.v1.visibility_pb2 import *
 from cadence.api.v1.workflow_pb2 import *

@@ -1,0 +1,69 @@
+"""Queries, and workers' answers to those that came as tasks of their own."""
+
+from tenuto.api.call import Call
+from tenuto.core import checks
+from tenuto.core.run import Run
+from tenuto.core.workflow import Turn
+from tenuto.env import MILLISECOND, SECOND
+from tenuto.wire import limits, pb
+from tenuto.wire.errors import QueryFailed
+from tenuto.wire.messages import Question
+
+_MARGIN = 100 * MILLISECOND  # So that the caller hears the cause, and not only its own deadline.
+
+
+def _has_decided(run: Run) -> bool:
+    return run.facts.previous_started_id > 0
+
+
+async def query(call: Call, request: pb.QueryWorkflowRequest) -> pb.QueryWorkflowResponse:
+    asked, condition = request.query, request.query_reject_condition
+    checks.name(asked.query_type, "query type")
+    checks.size(len(asked.query_args.data), "query's input")
+    engine, target = call.engine, call.run(request.workflow_execution)
+    deadline = engine.env.clock.now() + call.timeout - _MARGIN
+
+    def look(turn: Turn) -> tuple[int, bool, bool]:
+        run = turn.run(target.run_id)
+        target.run_id = run.run_id
+        return run.facts.status, _has_decided(run), run.decision is not None
+
+    status, decided, deciding = await engine.runs.update(target, look)
+    if not decided and deciding:
+        wait = max(call.timeout - SECOND, min(SECOND, call.timeout - _MARGIN))
+        await engine.runs.until(target, lambda run: _has_decided(run) or not run.open, wait)
+        status, decided, deciding = await engine.runs.update(target, look)
+    if status and (
+        condition == pb.QUERY_REJECT_CONDITION_NOT_OPEN
+        or (
+            condition == pb.QUERY_REJECT_CONDITION_NOT_COMPLETED_CLEANLY
+            and status != pb.WORKFLOW_EXECUTION_CLOSE_STATUS_COMPLETED
+        )
+    ):
+        return pb.QueryWorkflowResponse(query_rejected={"close_status": status})
+    if not decided:
+        why = "closed first" if status else "has no worker yet" if deciding else "has yet to begin"
+        raise QueryFailed(
+            "workflow must handle at least one decision task before it can be queried, "
+            f"and this one {why}"
+        )
+
+    arguments = asked.query_args.data if asked.HasField("query_args") else None
+    strong = request.query_consistency_level == pb.QUERY_CONSISTENCY_LEVEL_STRONG
+    result = await engine.queries.ask(
+        target, Question(asked.query_type, arguments), strong=strong, deadline=deadline
+    )
+    if result.result_type != pb.QUERY_RESULT_TYPE_ANSWERED:
+        raise QueryFailed(result.error_message)  # cadence-web reads the query types out of it.
+    if len(result.answer.data) > limits.PAYLOAD_BYTES:
+        raise QueryFailed(f"The answer is above the limit of {limits.PAYLOAD_BYTES} bytes.")
+    return pb.QueryWorkflowResponse(
+        query_result=result.answer if result.HasField("answer") else None
+    )
+
+
+async def answered(
+    call: Call, request: pb.RespondQueryTaskCompletedRequest
+) -> pb.RespondQueryTaskCompletedResponse:
+    call.engine.queries.answer(call.token.attempt, request.result)
+    return pb.RespondQueryTaskCompletedResponse()
