@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tenuto.sdk.activities import Activity, activity
     from tenuto.sdk.client import AlreadyStarted, Client, Handle
     from tenuto.sdk.failures import ActivityError, Failure, WorkflowError
+    from tenuto.sdk.payloads import PayloadError
     from tenuto.sdk.retry import Retry
     from tenuto.sdk.worker import Worker
     from tenuto.sdk.workflows import Query, Signal, Workflow, query, signal, workflow
@@ -34,6 +35,7 @@ __all__ = [
     "Failure",
     "Handle",
     "NotFound",
+    "PayloadError",
     "Query",
     "QueryFailed",
     "Retry",
@@ -56,6 +58,7 @@ _MODULES = {
     "sdk.activities": ("Activity", "activity"),
     "sdk.client": ("AlreadyStarted", "Client", "Handle"),
     "sdk.failures": ("ActivityError", "Failure", "WorkflowError"),
+    "sdk.payloads": ("PayloadError",),
     "sdk.retry": ("Retry",),
     "sdk.worker": ("Worker",),
     "sdk.workflows": ("Query", "Signal", "Workflow", "query", "signal", "workflow"),

@@ -9,19 +9,16 @@ from tenuto.env import Env
 from tenuto.sdk.client import Client
 from tenuto.sdk.retry import micros
 from tenuto.wire import methods, pb
-from tenuto.wire.address import split_address
-from tenuto.wire.errors import Unavailable
+from tenuto.wire.address import DEFAULT_ADDRESS, split_address
 from tenuto.wire.link_client import LinkChannel
 from tenuto.wire.methods import Channel
-
-DEFAULT_ADDRESS = "127.0.0.1:7833"
 
 
 @contextlib.asynccontextmanager
 async def connect(
     target: str | None = None,
     *,
-    domain: str = "default",
+    domain: str | None = None,
     listen: str | None = None,
     wait: timedelta = timedelta(seconds=5),
     env: Env | None = None,
@@ -30,9 +27,11 @@ async def connect(
 
     `target` is a server's `host:port`, by default `TENUTO_ADDRESS` or 127.0.0.1:7833, which gets
     `wait` to come up. Or it is a store's URL, such as `sqlite:///shop.db`, and the engine runs in
-    this process; with `listen="127.0.0.1:7833"` other processes can reach it too.
+    this process; with `listen="127.0.0.1:7833"` other processes can reach it too. `domain` is by
+    default `TENUTO_DOMAIN`, or else "default".
     """
     target = target or os.environ.get("TENUTO_ADDRESS") or DEFAULT_ADDRESS
+    domain = domain or os.environ.get("TENUTO_DOMAIN") or "default"
     env = env or Env()
     async with contextlib.AsyncExitStack() as stack:
         channel: Channel
@@ -49,9 +48,6 @@ async def connect(
             stack.push_async_callback(channel.close)
         client = Client(channel, domain, env, address)
         stack.push_async_callback(client.leases.close)
-        try:
-            request = pb.DescribeDomainRequest(name=domain)
-            await client.call(methods.DESCRIBE_DOMAIN, request, patience=micros(wait))
-        except Unavailable as error:
-            raise Unavailable(f"{error} Start one with `tenuto server`.") from None
+        request = pb.DescribeDomainRequest(name=domain)
+        await client.call(methods.DESCRIBE_DOMAIN, request, patience=micros(wait))
         yield client

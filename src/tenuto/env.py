@@ -48,6 +48,13 @@ class SystemClock:
         return asyncio.get_running_loop().call_later(-(-delay // MILLISECOND) / 1000, callback)
 
 
+def _for_a_future(function: Callable[[], T]) -> T:
+    try:
+        return function()
+    except StopIteration as error:  # A future cannot hold it, and would never be resolved.
+        raise RuntimeError("The function raised StopIteration.") from error
+
+
 class SystemThreads:
     """Threads start on demand. Callers bound how many calls they make at once."""
 
@@ -55,7 +62,7 @@ class SystemThreads:
         self._pool = ThreadPoolExecutor(max_workers=4096, thread_name_prefix="tenuto")
 
     def run(self, function: Callable[[], T]) -> Awaitable[T]:
-        in_context = functools.partial(contextvars.copy_context().run, function)
+        in_context = functools.partial(contextvars.copy_context().run, _for_a_future, function)
         return asyncio.get_running_loop().run_in_executor(self._pool, in_context)
 
 

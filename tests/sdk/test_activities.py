@@ -108,14 +108,13 @@ async def test_a_timeout_cancels_the_try(world, local):
         try:
             await asyncio.Event().wait()
         finally:
-            cancelled.append(1)
+            cancelled.append(world.server.clock.now() / SECOND % 60)
 
     flow = calling(hang)
     await world.serve(flow, hang)
     with pytest.raises(tenuto.WorkflowError, match="TimeoutError: it did not finish in time"):
         await world.run(flow)
-    await world.advance(2)
-    assert cancelled == [1, 1]
+    assert cancelled == [3, 7]
 
 
 async def test_there_is_no_deadline_while_the_worker_lives_and_signals_get_through(world, local):
@@ -195,21 +194,29 @@ async def test_a_signal_that_delays_the_close_does_not_repeat_the_last_local_ste
         calls.append(1)
         await world.client.handle(Flow.run.options(id="w")).signal(Flow.note)
 
+    @tenuto.activity(local=True)
+    async def audit() -> None:
+        calls.append("audit")
+
     class Flow:
-        noted = False
+        heard = noted = False
 
         @tenuto.workflow
         async def run(self) -> bool:
             await last()
+            if self.heard:
+                await asyncio.sleep(1)
             return self.noted
 
         @tenuto.signal
-        def note(self) -> None:
+        async def note(self) -> None:
+            self.heard = True
+            await audit()
             self.noted = True
 
     await world.serve(Flow)
     assert await world.run(Flow.run) is True
-    assert calls == [1] and "DecisionFailed" in await world.server.story()
+    assert calls == [1, "audit"] and "DecisionFailed" not in await world.server.story()
 
 
 async def test_another_task_list_its_rate_and_its_slots(world):
@@ -244,3 +251,95 @@ async def test_large_local_results_are_spread_over_checkpoints(world):
 
     await world.serve(flow)
     assert await world.run(flow) == 18_000_000
+
+
+async def test_the_workflows_clock_moves_across_a_slow_activity(world, local):
+    @tenuto.activity(local=local)
+    async def slow() -> None:
+        await world.server.env.sleep(50 * SECOND)
+
+    @tenuto.workflow
+    async def flow() -> float:
+        began = asyncio.get_running_loop().time()
+        await slow()
+        return asyncio.get_running_loop().time() - began
+
+    await world.serve(flow, slow)
+    assert await world.run(flow) == 50
+
+
+async def test_methods_of_the_same_name_stay_apart(world, local):
+    class Mail:
+        @tenuto.activity(local=local)
+        async def send(self) -> str:
+            return "mail"
+
+    class Sms:
+        @tenuto.activity(local=local)
+        async def send(self) -> str:
+            return "sms"
+
+    flow = calling(Sms.send)
+    wrong = await world.serve(flow, Mail())
+    handle = await world.start(flow)
+    await world.stop(wrong)
+    await world.serve(flow, Mail(), Sms())
+    assert await world.finish(handle.result()) == "sms"
+
+
+async def test_stop_iteration_on_a_thread_and_a_failure_in_a_task_group_end_the_try(world, local):
+    @tenuto.activity(local=local, retry=tenuto.Retry(attempts=1))
+    def first() -> int:
+        return next(iter([]))
+
+    async def refuse():
+        raise tenuto.Failure("declined")
+
+    @tenuto.activity(local=local)
+    async def grouped() -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(refuse())
+
+    for step, cause in [(first, "StopIteration"), (grouped, "Failure: declined")]:
+        flow = calling(step)
+        await world.serve(flow, step, task_list=step.name)
+        with pytest.raises(tenuto.WorkflowError, match=cause):
+            await world.client.execute(flow.options(task_list=step.name))
+
+
+async def test_a_thread_keeps_its_slot_past_its_timeout(world, local):
+    began, release = [], threading.Event()
+
+    @tenuto.activity(local=local, timeout=timedelta(seconds=1))
+    def stuck() -> None:
+        began.append(1)
+        release.wait()
+
+    flow = calling(stuck)
+    await world.serve(flow, stuck, max_activities=1)
+    handle = await world.start(flow)
+    await world.advance(20)
+    count = len(began)
+    release.set()
+    await handle.result()
+    assert count <= 1 and len(began) == 2
+
+
+async def test_a_stopping_worker_sees_a_thread_through_and_records_its_outcome(world, local):
+    began, release = [], threading.Event()
+
+    @tenuto.activity(local=local)
+    def long() -> None:
+        began.append(1)
+        release.wait()
+
+    flow = calling(long)
+    first = await world.worker(flow, long, grace=timedelta(seconds=1)).__aenter__()
+    handle = await world.start(flow)
+    stopping = asyncio.ensure_future(first.__aexit__())
+    await world.serve(flow, long)
+    await world.advance(30)
+    stopped_early = stopping.done()
+    release.set()
+    await asyncio.gather(stopping, handle.result())
+    assert began == [1] and not stopped_early

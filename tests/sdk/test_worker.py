@@ -170,3 +170,19 @@ async def test_definitions_are_checked_when_the_worker_is_made(world):
         echo.options(timeout=30)
     with pytest.raises(TypeError, match="nap"):
         await world.client.start(nap, "extra")
+
+
+async def test_ordinary_mistakes_name_their_cause(world):
+    handle = await world.start(nap)
+    mistakes = {
+        "is not a signal": lambda: handle.signal("add", 1),
+        "is not a query": lambda: handle.query(print),
+        "is not a workflow": lambda: world.client.execute("nap"),
+        "must be a string": lambda: nap.options(id=17),
+        "client.execute": nap,
+        "Leave out @staticmethod": lambda: tenuto.activity(staticmethod(print)),
+        "takes a policy": lambda: echo.options(retry=3),
+    }
+    for cause, mistake in mistakes.items():
+        with pytest.raises((TypeError, ValueError), match=cause):
+            await mistake()

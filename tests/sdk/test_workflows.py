@@ -284,3 +284,70 @@ async def test_cron_and_delay(world):
     await world.start(flow.options(cron="*/2 * * * *", delay=timedelta(minutes=3)))
     await world.advance(400)
     assert ran_at == [240, 360]
+
+
+async def test_calls_in_another_order_block_the_run_instead_of_swapping_results(
+    world, local, caplog
+):
+    step = echo.options(local=local)
+
+    def version(*values):
+        @tenuto.workflow
+        async def flow() -> list[int]:
+            results = await asyncio.gather(*map(step, values))
+            await asyncio.sleep(10)
+            return results
+
+        return flow
+
+    worker = await world.serve(version(1, 2), echo)
+    handle = await world.start(version(1, 2))
+    await world.stop(worker)
+    worker = await world.serve(version(2, 1), echo)
+    await world.advance(11)
+    assert "in another order" in caplog.text
+    await world.stop(worker)
+    await world.serve(version(1, 3), echo)
+    assert await world.finish(handle.result()) == [1, 2]
+
+
+async def test_wait_for_acts_alike_on_every_python(world):
+    @tenuto.workflow
+    async def flow() -> None:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(echo(0), 0)
+        await asyncio.gather(asyncio.wait_for(echo(1), 60), echo(2))
+        await asyncio.wait_for(echo(3), 60)
+
+    worker = await world.serve(flow)
+    handle = await world.start(flow)
+    tasks = [await world.server.activity("default") for _ in range(2)]
+    assert [task.input.data for task in tasks] == [b"1", b"2"]
+    for task in tasks:
+        await world.server.report("Completed", task, result={"data": b"0"})
+    await world.advance(0)
+    await world.stop(worker)
+    await world.server.report(
+        "Completed", await world.server.activity("default"), result={"data": b"0"}
+    )
+    await handle.cancel()
+    await world.serve(flow)
+    with pytest.raises(tenuto.WorkflowError, match="was cancelled"):
+        await world.finish(handle.result())
+    assert await asyncio.wait_for(asyncio.sleep(0, "outside"), 60) == "outside"
+
+
+async def test_an_error_in_a_task_that_nobody_awaits_is_logged(world, caplog):
+    async def broken():
+        raise ZeroDivisionError
+
+    @tenuto.workflow
+    async def flow() -> None:
+        task = asyncio.create_task(broken())
+        await asyncio.sleep(1)
+        assert task.done()
+
+    await world.serve(flow)
+    await world.run(flow)
+    gc.collect()
+    assert "ZeroDivisionError" in caplog.text

@@ -5,6 +5,7 @@ import click
 from tenuto.cli import domain, server, worker
 from tenuto.cli.flags import Group
 from tenuto.cli.running import Globals
+from tenuto.wire.address import DEFAULT_ADDRESS
 
 
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -12,7 +13,7 @@ from tenuto.cli.running import Globals
     "--address",
     "--ad",
     envvar=["TENUTO_ADDRESS", "CADENCE_CLI_ADDRESS"],
-    default="127.0.0.1:7833",
+    default=DEFAULT_ADDRESS,
     show_default=True,
     show_envvar=True,
     help="The server's host:port.",

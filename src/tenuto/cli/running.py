@@ -27,15 +27,12 @@ class Globals:
     def call(self, method: "Method[Q, T]", request: Q) -> T:
         """One call to the server, not repeated."""
         from tenuto.env import Env
-        from tenuto.wire.errors import Unavailable
         from tenuto.wire.link_client import LinkChannel
 
         async def once() -> T:
             channel = LinkChannel(self.address, Env())
             try:
                 return await channel.call(method, request)
-            except Unavailable as error:
-                raise Unavailable(f"{error} Start one with `tenuto server`.") from None
             finally:
                 await channel.close()
 

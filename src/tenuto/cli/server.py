@@ -3,6 +3,7 @@
 import click
 
 from tenuto.cli import running
+from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT
 
 
 @click.command()
@@ -14,8 +15,8 @@ from tenuto.cli import running
     show_envvar=True,
     help="The store's URL. A new file is set up on first use.",
 )
-@click.option("--host", default="127.0.0.1", show_default=True)
-@click.option("--port", type=click.IntRange(0, 65535), default=7833, show_default=True)
+@click.option("--host", default=DEFAULT_HOST, show_default=True)
+@click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
 @click.option("--insecure", is_flag=True, help="Allow a host that other machines can reach.")
 @running.log_options
 def server(

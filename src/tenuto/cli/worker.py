@@ -84,16 +84,21 @@ async def _make(
 
     if inspect.ismodule(source):
         try:
-            return Worker(client, job.task_list or DEFAULT_TASK_LIST, registry.in_module(source))
+            task_list = DEFAULT_TASK_LIST if job.task_list is None else job.task_list
+            return Worker(client, task_list, registry.in_module(source))
         except (TypeError, ValueError) as error:
             raise click.ClickException(f"Cannot run {job.target}: {error}") from None
     if inspect.isasyncgenfunction(source):
         source = contextlib.asynccontextmanager(source)
+    elif inspect.isgeneratorfunction(source):
+        source = contextlib.contextmanager(source)
     made = source(client)
     if inspect.isawaitable(made):
         made = await made
     elif isinstance(made, contextlib.AbstractAsyncContextManager) and not isinstance(made, Worker):
         made = await stack.enter_async_context(made)
+    elif isinstance(made, contextlib.AbstractContextManager):
+        made = stack.enter_context(made)
     if not isinstance(made, Worker):
         raise click.ClickException(f"{job.target} gave {made!r}, which is not a tenuto.Worker.")
     return made

@@ -3,7 +3,7 @@
 from tenuto.core.state import Retry
 from tenuto.wire import pb
 from tenuto.wire.errors import BadRequest
-from tenuto.wire.values import FOREVER, span
+from tenuto.wire.values import FOREVER, grown, span
 
 # Trying again cannot make these fit.
 _NEVER_RETRIED = frozenset(
@@ -54,9 +54,5 @@ def backoff(policy: Retry, attempt: int, reason: str, now: int) -> int | None:
         return None
     if reason in policy.final_reasons or reason in _NEVER_RETRIED:
         return None
-    longest = policy.maximum or FOREVER
-    try:
-        wait = int(min(policy.initial * policy.coefficient**attempt, longest))
-    except OverflowError:
-        wait = longest
+    wait = grown(policy.initial, policy.coefficient, attempt, policy.maximum or FOREVER)
     return None if policy.expires_at and now + wait > policy.expires_at else wait

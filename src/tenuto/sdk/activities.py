@@ -20,7 +20,6 @@ from typing import (
     overload,
 )
 
-from tenuto.env import Threads
 from tenuto.sdk.definition import Definition
 from tenuto.sdk.loop import WorkflowLoop
 from tenuto.sdk.retry import Retry, micros
@@ -57,6 +56,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.timeout is not None and micros(self.timeout) <= 0:
             raise ValueError("An activity's timeout must be above zero.")
+        if not isinstance(self.retry, Retry):
+            raise TypeError(f"retry takes a policy, such as Retry(attempts=3), not {self.retry!r}.")
         if self.local and self.task_list:
             raise ValueError("A local activity runs beside its workflow, so it has no task list.")
 
@@ -81,11 +82,16 @@ class Activity(Definition, Generic[P, R_co]):
         self.instance: object = None
         self.is_async = inspect.iscoroutinefunction(function)
 
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        super().__set_name__(owner, attribute)
+        if self.owner is owner and not self.is_named:
+            self.name = f"{owner.__name__}.{attribute}"
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R_co]:
         loop = asyncio._get_running_loop()
         if isinstance(loop, WorkflowLoop):
             return loop.host.call_activity(self, self.shape.encode_arguments(args, kwargs))
-        return self.run(args, kwargs, None)
+        return self._call_directly(args, kwargs)
 
     def options(self, **options: Unpack[ActivityOptions]) -> Self:
         return self._with(settings=dataclasses.replace(self.settings, **options))
@@ -96,20 +102,17 @@ class Activity(Definition, Generic[P, R_co]):
         unbound = instance is None or self.owner is None
         return cast("Activity[Q, R]", self if unbound else self._with(instance=instance))
 
-    async def run(self, args: Any, kwargs: dict[str, Any], threads: Threads | None) -> R_co:
-        """Call the function itself; a blocking one on a thread, if there are threads."""
-        if self.owner is not None:
-            if self.instance is None:
-                raise TypeError(f"{self.name} is a method: call it on a {self.owner.__name__}.")
-            args = (self.instance, *args)
-        result: Any
-        if self.is_async or threads is None:
-            result = self.function(*args, **kwargs)
-        else:
-            result = await threads.run(functools.partial(self.function, *args, **kwargs))
-        # A decorator may have hidden that the function is async.
-        outcome: R_co = await result if self.is_async or inspect.isawaitable(result) else result
-        return outcome
+    def invoke(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Call the function itself."""
+        if self.owner is None:
+            return self.function(*args, **kwargs)
+        if self.instance is None:
+            raise TypeError(f"{self.name} is a method: call it on a {self.owner.__name__}.")
+        return self.function(self.instance, *args, **kwargs)
+
+    async def _call_directly(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = self.invoke(args, kwargs)
+        return await result if inspect.isawaitable(result) else result
 
 
 class _Decorator(Protocol):

@@ -66,6 +66,7 @@ class Client:
 
     async def execute(self, workflow: Workflow[W, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Start a run and wait for its result."""
+        Workflow.expect(workflow)
         if workflow.first_signal is not None:
             return await (await self.start(workflow, *args, **kwargs)).result()
         request = self._request(workflow, args, kwargs)
@@ -75,6 +76,7 @@ class Client:
 
     def handle(self, workflow: Workflow[W, P, R], /) -> "Handle[W, R]":
         """Reach the current run of an id, as in `client.handle(checkout.options(id="o-17"))`."""
+        Workflow.expect(workflow)
         if not workflow.id:
             raise ValueError(f"Say which {workflow.name} to reach, with .options(id=...).")
         return Handle(self, workflow, workflow.id, "")
@@ -85,11 +87,7 @@ class Client:
     def _request(
         self, workflow: Workflow[Any, ..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> pb.StartWorkflowExecutionRequest:
-        if not isinstance(workflow, Workflow):
-            raise TypeError(
-                f"{workflow!r} is not a workflow. Pass a @tenuto.workflow function, "
-                "or the decorated method of a class, as in Review.run."
-            )
+        Workflow.expect(workflow)
         template = start_template(workflow.name, workflow.settings)
         request = pb.StartWorkflowExecutionRequest.FromString(template)
         request.domain = self.domain
@@ -141,6 +139,7 @@ class Handle(Generic[W_co, R_co]):
 
     async def signal(self, signal: Signal[W_co, P], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Send a signal. Once this returns, the workflow will get it exactly once."""
+        Signal.expect(signal)
         request = pb.SignalWorkflowExecutionRequest(
             signal_name=signal.name,
             signal_input=pb.Payload(data=signal.shape.encode_arguments(args, kwargs)),
@@ -151,6 +150,7 @@ class Handle(Generic[W_co, R_co]):
 
     async def query(self, query: Query[W_co, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Read the workflow's state, also after it has closed. Raises `QueryFailed`."""
+        Query.expect(query)
         arguments = query.shape.encode_arguments(args, kwargs)
         answer: R = query.shape.decode_result(await self._ask(query.name, arguments, query.strong))
         return answer

@@ -1,6 +1,7 @@
 """What workflow code asks for. A command becomes a decision, and is matched with its event."""
 
 import asyncio
+import zlib
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -20,6 +21,10 @@ class Call:
     activity: Activity[..., Any]
     data: bytes
     outcome: asyncio.Future[Any]
+
+    @property
+    def checksum(self) -> str:
+        return f"{zlib.crc32(self.data):x}"
 
 
 @dataclass(slots=True, eq=False)
@@ -93,9 +98,10 @@ class CancelTimer:
 
 @dataclass(slots=True, eq=False)
 class Marker:
-    """A local activity's outcome: `LocalActivity:3:price` or `LocalActivityFailed:3:price`.
+    """A local activity's outcome, named as in `LocalActivity:3:9be5a1c4:price`.
 
-    The name carries the call's number and the activity's, which leaves the details a plain payload.
+    The name has the call's number, its input's checksum and its activity, which leaves the details
+    a plain payload.
     """
 
     DONE: ClassVar[str] = "LocalActivity"

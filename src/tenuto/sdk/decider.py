@@ -9,6 +9,7 @@ import contextlib
 import logging
 import sys
 from collections import OrderedDict
+from typing import Any
 
 from tenuto.env import MILLISECOND, SECOND, resolve
 from tenuto.sdk import answers, failures, payloads
@@ -19,14 +20,14 @@ from tenuto.sdk.local import Known, LocalActivities
 from tenuto.sdk.registry import Registry
 from tenuto.sdk.replay import Replay
 from tenuto.wire import methods, pb
-from tenuto.wire.errors import ApiError, NotFound, TooLarge
+from tenuto.wire.errors import ApiError, CloseRefused, NotFound, TooLarge
 from tenuto.wire.messages import DecisionTask, Question
 from tenuto.wire.values import duration
 
 log = logging.getLogger(__name__)
 
 _STICKY_TIMEOUT = 5 * SECOND
-_QUICK = 20 * MILLISECOND  # Local activities that end sooner are not worth asking for news.
+_QUICK = 20 * MILLISECOND  # Until then, neither the server's news nor the time are worth a call.
 _UNRECORDED_RUNS = 1000
 
 
@@ -78,7 +79,12 @@ class Decider:
                 if not (request.force_create_new_decision_task or execution.closed or task.attempt):
                     self._keep(run_id, replay)  # Now: the next task may overtake the reply.
                     replay = None
-                following = await self._complete(request)
+                try:
+                    following = await self._complete(request)
+                except CloseRefused:
+                    execution.defer_last_outcome()
+                    local.record(execution)
+                    following = await self._complete(self._completion(execution, local, task))
                 del self._held[task.token]
                 if following is None or following.previous_started_id == task.started_id:
                     local.checkpointed()
@@ -132,7 +138,7 @@ class Decider:
     def _usable(self, replay: Replay | None, task: DecisionTask, local: LocalActivities) -> Replay:
         """The run in memory, if the server accepted its last decision; otherwise a new one."""
         if replay is not None:
-            if replay.decided_id == task.previous_started_id and not replay.execution.broken:
+            if replay.decided_id == task.previous_started_id and not replay.execution.spoiled:
                 return replay
             local.stop()
             replay.execution.close()
@@ -189,15 +195,18 @@ class Decider:
                 local.start(execution)
             if not local.busy:
                 return
-            if not local.has_finished and (
-                task.queries or not await self._await_progress(local, task)
-            ):
+            was_quick = local.has_finished or (
+                not task.queries and await self._await_progress(local, task)
+            )
+            if not local.has_finished:
                 # Without a marker this would be a heartbeat, and those may not go on for ever.
                 execution.commands.append(Marker(Marker.WAITING, b""))
+            elif not was_quick:
+                execution.defer_outcomes()  # The next decision brings the workflow's clock up.
             local.record(execution)
 
     async def _await_progress(self, local: LocalActivities, task: DecisionTask) -> bool:
-        """Wait for a local activity to finish, and say so, or for the server to have news."""
+        """Wait for a local activity to finish or the server to have news. Was that quick?"""
         progress = local.progress = asyncio.get_running_loop().create_future()
         listening: list[asyncio.Task[None]] = []
 
@@ -212,11 +221,18 @@ class Decider:
         )
         try:
             await progress
+        except asyncio.CancelledError:
+            if not local.stop_all_but_threads():
+                raise
+            current: Any = asyncio.current_task()
+            current.uncancel()
+            await self._await_progress(local, task)
+            return False
         finally:
             alarm.cancel()
             for listener in listening:
                 listener.cancel()
-        return local.has_finished
+        return not listening
 
     def _completion(
         self, execution: Execution, local: LocalActivities, task: DecisionTask
@@ -226,12 +242,12 @@ class Decider:
             request.ClearField("sticky_attributes")
             request.return_new_decision_task = local.busy
         request.task_token = task.token
-        goes_on = execution.broken or (bool(execution.local_calls) and not execution.closed)
+        goes_on = execution.spoiled or (bool(execution.local_calls) and not execution.closed)
         request.force_create_new_decision_task = goes_on
         add = request.decisions.add
         for command in execution.commands:
             command.write(add())
-        if task.queries and not execution.broken:
+        if task.queries and not execution.spoiled:
             for key, question in task.queries.items():
                 request.query_results[key].CopyFrom(answers.answer(execution, question))
         return request

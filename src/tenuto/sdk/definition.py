@@ -16,7 +16,10 @@ class Definition:
             raise TypeError(
                 f"Decorate a function or a method, not {function!r}. Options go by keyword."
             )
+        if isinstance(function, staticmethod | classmethod):
+            raise TypeError(f"Leave out @{type(function).__name__}, or use a plain function.")
         self.function = function
+        self.is_named = name is not None
         self.name = name or function.__name__
         self.owner: type | None = None
         self.shape = Shape(function, is_method=False)
@@ -27,6 +30,15 @@ class Definition:
         if self.owner is None and self.function.__qualname__ == f"{owner.__qualname__}.{attribute}":
             self.owner = owner
             self.shape = Shape(self.function, is_method=True)
+
+    @classmethod
+    def expect(cls, value: object) -> None:
+        if not isinstance(value, cls):
+            kind = cls.__name__.lower()
+            raise TypeError(
+                f"{value!r} is not a {kind}. Pass what @tenuto.{kind} decorates: "
+                "the function itself, or a method by its class, as in Review.run."
+            )
 
     def _with(self, **changes: Any) -> Self:
         changed = copy.copy(self)

@@ -34,12 +34,6 @@ from tenuto.wire.values import FOREVER
 log = logging.getLogger(__name__)
 
 
-def _is_failure(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):  # From a TaskGroup.
-        return all(map(_is_failure, error.exceptions))
-    return isinstance(error, Failure)
-
-
 class Execution:
     def __init__(self, kind: WorkflowType, workflow_id: str) -> None:
         self.now = 0
@@ -51,6 +45,8 @@ class Execution:
         self.unstarted: deque[Call] = deque()  # Local calls; some may have ended since.
         self.cancelled: list[Call] = []  # Local calls that the code no longer waits for.
         self.closed = False
+        self.deferring = False
+        self.spoiled = False
         self.kind = kind
         self._workflow_id = workflow_id
         self.instance: Any = None
@@ -60,10 +56,6 @@ class Execution:
         self._cancel_requested = False
         self._ending: Close | None = None
         self._bug: BaseException | None = None
-
-    @property
-    def broken(self) -> bool:
-        return self._bug is not None
 
     def step(self) -> None:
         """Run the code until it waits. Raises whatever it raised that is not a `Failure`."""
@@ -91,6 +83,10 @@ class Execution:
         for deliver in signals:
             deliver()
         self._main = self.loop.start(self._run(data))
+        if (
+            self._cancel_requested
+        ):  # The code gets as far as its first wait, and can handle it there.
+            self.loop.call_soon(self._main.cancel)
 
     def signal(self, name: str, data: bytes) -> None:
         handler = self.kind.signals.get(name)
@@ -105,13 +101,9 @@ class Execution:
         self.loop.start(self._handle(handler.function, args, kwargs))
 
     def cancel(self) -> None:
-        def interrupt() -> None:
-            self._cancel_requested = True
-            if self._main is not None:
-                self._main.cancel()
-
-        # Code that has not begun gets as far as its first wait, where it can handle this.
-        self.loop.call_soon(interrupt)
+        self._cancel_requested = True
+        if self._main is not None:
+            self._main.cancel()
 
     def settle(self, call: Call, outcome: bytes | Report) -> None:
         if not call.outcome.done():
@@ -125,17 +117,32 @@ class Execution:
 
     def record_local(self, call: Call, outcome: Outcome) -> None:
         """Take in the outcome of a local activity that has just run."""
-        if call.id not in self.local_calls or self.closed:
+        if call.id not in self.local_calls:
             return
         kind = Marker.DONE if outcome[0] else Marker.FAILED
-        self.commands.append(Marker(f"{kind}:{call.id}:{call.activity.name}", outcome[1]))
-        if not self.broken:
+        name = f"{kind}:{call.id}:{call.checksum}:{call.activity.name}"
+        self.commands.append(Marker(name, outcome[1]))
+        if not self.deferring:
             try:
                 self.settle_local(call, outcome)
-            except Exception:
-                # The step is done and must not run again, so its outcome is saved all the same.
-                # The next decision replays it, meets the same bug, and blocks the run.
-                self.commands.insert(len(self.commands) - 1, Marker(Marker.DEFERRED, b""))
+            except Exception:  # The next decision replays the outcome, and meets the same bug.
+                self.defer_last_outcome()
+
+    def defer_outcomes(self) -> None:
+        """Keep the outcomes that are recorded from now on for the next decision."""
+        self.deferring = True
+        self.commands.append(Marker(Marker.DEFERRED, b""))
+
+    def defer_last_outcome(self) -> None:
+        """Take back what followed from the last outcome, but keep that: its step is done.
+
+        The code has gone further than history will show, so this execution cannot be used again.
+        """
+        while not isinstance(last := self.commands.pop(), Marker):
+            pass
+        self.defer_outcomes()
+        self.commands.append(last)
+        self.spoiled, self.closed = True, False
 
     # What the code asks for.
 
@@ -177,10 +184,8 @@ class Execution:
     def crash(self, error: BaseException) -> None:
         if self._ending is not None or self._bug is not None:
             return
-        if _is_failure(error):
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            self._ending = Close(failure=failures.to_wire(error, final=False))
+        if failure := failures.deliberate(error):
+            self._ending = Close(failure=failures.to_wire(failure, final=False))
         elif isinstance(error, Exception):
             self._bug = error
         else:  # It must not cancel or stop the worker.

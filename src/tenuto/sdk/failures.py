@@ -56,6 +56,17 @@ class Report(msgspec.Struct, omit_defaults=True):
             return cls(reason, details[:_TEXT].decode(errors="replace"))
 
 
+TIMED_OUT = Report("TimeoutError", "it did not finish in time")
+
+
+def deliberate(error: BaseException) -> Failure | None:
+    """The `Failure` that this is, or the first of a TaskGroup's if it has nothing else."""
+    if isinstance(error, BaseExceptionGroup):
+        found = [deliberate(each) for each in error.exceptions]
+        return None if None in found else found[0]
+    return error if isinstance(error, Failure) else None
+
+
 def to_wire(error: BaseException, *, final: bool) -> pb.Failure:
     report = Report.of(error)
     return pb.Failure(reason=FINAL if final else report.type, details=payloads.encode(report))

@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 from tenuto.env import Env, resolve, start_now
-from tenuto.sdk import failures, running
+from tenuto.sdk import failures, payloads, running
 from tenuto.sdk.activities import Activity
 from tenuto.sdk.commands import Call, Outcome
 from tenuto.sdk.execution import Execution
@@ -15,7 +15,9 @@ from tenuto.wire import limits, pb
 
 _CHECKPOINT_BYTES = 4 * limits.MIB  # More results than this wait for the next checkpoint.
 
-Known = dict[tuple[str, str, bytes], Outcome]
+_Key = tuple[str, str, bytes]
+
+Known = dict[_Key, Outcome]
 """Outcomes by the call's number, its activity and its input."""
 
 
@@ -40,6 +42,7 @@ class LocalActivities:
         self._workflow_id = workflow_id
         self._running: dict[Call, asyncio.Task[None]] = {}
         self._finished: deque[tuple[Call, Outcome]] = deque()
+        self._recorded: list[_Key] = []
 
     @property
     def busy(self) -> bool:
@@ -57,69 +60,86 @@ class LocalActivities:
                 continue
             if self.known and (outcome := self.known.get(_key(call))):
                 self._finished.append((call, outcome))
-            elif not (task := start_now(self._run(call))).done():
+            elif not (task := start_now(self._run(call, self._bound(call.activity)))).done():
                 self._running[call] = task
 
     def record(self, execution: Execution) -> None:
-        """Give the code the outcomes that are in, and stop what it no longer waits for."""
+        """Record the outcomes that are in, and stop what the code no longer waits for."""
         size = 0
-        while self._finished and size < _CHECKPOINT_BYTES:
+        while self._finished and size < _CHECKPOINT_BYTES and not execution.closed:
             call, outcome = self._finished.popleft()
             size += len(outcome[1]) + 200
+            self._recorded.append(_key(call))
             execution.record_local(call, outcome)
         while execution.cancelled:
             if task := self._running.pop(execution.cancelled.pop(), None):
                 task.cancel()
 
     def checkpointed(self) -> None:
-        self.known = {_key(call): outcome for call, outcome in self._finished}
+        while self._recorded:
+            self.known.pop(self._recorded.pop(), None)
+
+    def stop_all_but_threads(self) -> bool:
+        """Says whether any is left. They cannot be stopped, so they are worth waiting for."""
+        for call in [call for call in self._running if call.activity.is_async]:
+            self._running.pop(call).cancel()
+        return bool(self._running)
 
     def stop(self) -> None:
         for task in self._running.values():
             task.cancel()
         self._running.clear()
         self._finished.clear()
+        self._recorded.clear()
 
-    async def _run(self, call: Call) -> None:
-        retry, tries, wait = call.activity.settings.retry, 1, 0.0
-        while isinstance(result := await self._attempt(call), pb.Failure):
-            if result.reason == failures.FINAL or tries == retry.attempts:
-                break
-            wait = min(wait * retry.factor or micros(retry.initial), micros(retry.maximum))
-            await self._env.sleep(int(wait))
+    def _bound(self, activity: Activity[..., Any]) -> Activity[..., Any]:
+        if activity.owner is None or activity.instance is not None:
+            return activity
+        ours = self._registry.activities.get(activity.name)
+        if ours is None or not isinstance(ours.instance, activity.owner):
+            raise LookupError(
+                f"The local activity {activity.name} needs its workflow's worker to have "
+                f"a {activity.owner.__name__}."
+            )
+        return ours
+
+    async def _run(self, call: Call, activity: Activity[..., Any]) -> None:
+        settings, tries = call.activity.settings, 0
+        timeout = micros(settings.timeout) if settings.timeout else 0
+        while True:
+            if activity.is_async:
+                data, workflow_id = call.data, self._workflow_id
+                result = await running.attempt(activity, data, self._env, workflow_id, timeout)
+            else:
+                result = await self._on_thread(activity, call.data, timeout)
             tries += 1
-        outcome = (True, result) if isinstance(result, bytes) else (False, result.details)
+            if isinstance(result, bytes) or tries == settings.retry.attempts:
+                break
+            if result is not None and result.reason == failures.FINAL:
+                break
+            await self._env.sleep(settings.retry.wait(tries))
+        if isinstance(result, bytes):
+            outcome = (True, result)
+        else:
+            outcome = (False, result.details if result else payloads.encode(failures.TIMED_OUT))
         self._running.pop(call, None)
         self._finished.append((call, outcome))
         self.known[_key(call)] = outcome
         if self.progress is not None:
             resolve(self.progress, None)
 
-    async def _attempt(self, call: Call) -> bytes | pb.Failure:
-        activity = call.activity
-        if activity.owner is not None:  # The worker has the instance.
-            activity = self._registry.activities.get(activity.name, activity)
-        if activity.is_async:
-            return await self._timed(activity, call)
-        async with self._threads:
-            return await self._timed(activity, call)
-
-    async def _timed(self, activity: Activity[..., Any], call: Call) -> bytes | pb.Failure:
-        work = running.attempt(activity, call.data, self._env.threads, self._workflow_id)
-        timeout = call.activity.settings.timeout
-        if timeout is None:
-            return await work
-        task = asyncio.create_task(work)
-        alarm = self._env.clock.call_later(micros(timeout), task.cancel)
-        try:
-            return await task
-        except asyncio.CancelledError:
-            if (current := asyncio.current_task()) and current.cancelling():
-                raise
-            return failures.to_wire(TimeoutError("it did not finish in time"), final=False)
-        finally:
-            alarm.cancel()
+    async def _on_thread(
+        self, activity: Activity[..., Any], data: bytes, timeout: int
+    ) -> bytes | pb.Failure | None:
+        """A try that times out is given up, but keeps its slot for as long as its thread runs."""
+        await self._threads.acquire()
+        ended = asyncio.get_running_loop().create_future()
+        work = asyncio.create_task(running.attempt(activity, data, self._env, self._workflow_id, 0))
+        work.add_done_callback(lambda _: self._threads.release())
+        work.add_done_callback(lambda _: resolve(ended, None))
+        await (self._env.wait(ended, timeout) if timeout else ended)
+        return work.result() if work.done() else None
 
 
-def _key(call: Call) -> tuple[str, str, bytes]:
+def _key(call: Call) -> _Key:
     return call.id, call.activity.name, call.data

@@ -14,6 +14,8 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
+from tenuto.sdk import wait_for
+
 log = logging.getLogger(__name__)
 
 _CANCEL_ROUNDS = 100  # Code may swallow a cancellation and wait again.
@@ -180,11 +182,10 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
         return task
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        if self._closed:
-            return
         if "handle" in context:
-            self.host.crash(context["exception"])
-        else:  # It comes from the garbage collector, whose timing must not affect the run.
+            if not self._closed:
+                self.host.crash(context["exception"])
+        elif "exception" in context:  # From the garbage collector, which must not affect the run.
             log.error("%s", context["message"], exc_info=context.get("exception"))
 
     def get_debug(self) -> bool:
@@ -195,6 +196,8 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
 
     def is_closed(self) -> bool:
         return False
+
+    wait_for_in_workflow = staticmethod(wait_for.in_workflow)
 
     run_in_executor = call_soon_threadsafe = _forbidden("use threads")
     getaddrinfo = create_connection = create_server = sock_connect = _forbidden("use the network")

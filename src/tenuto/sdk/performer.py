@@ -10,6 +10,7 @@ from tenuto.sdk.registry import Registry
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import ApiError, NotFound
 from tenuto.wire.messages import ActivityTask, Lease
+from tenuto.wire.values import FOREVER, span
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +56,11 @@ class Performer:
         self._held[task.token] = interrupt
         outcome = None
         try:
-            outcome = await running.attempt(
-                activity, scheduled.input.data, client.env.threads, task.workflow_id
-            )
+            # The server times the try out by its own clock. This only stops the work.
+            timeout = span(scheduled.start_to_close_timeout)
+            timeout = timeout if timeout < FOREVER else 0
+            data = scheduled.input.data
+            outcome = await running.attempt(activity, data, client.env, task.workflow_id, timeout)
         except asyncio.CancelledError:
             if not verdicts or me.uncancel():  # The worker is stopping.
                 raise

@@ -26,14 +26,15 @@ def _members(holder: object, kind: type[D]) -> list[D]:
     return [getattr(holder, name) for name, _ in found]
 
 
+def _defined_by(value: object) -> list[Any]:
+    if isinstance(value, Workflow | Activity):
+        return [value]
+    return _members(value, Workflow if isinstance(value, type) else Activity)
+
+
 def in_module(module: types.ModuleType) -> list[object]:
     """Its workflows and activities: functions, workflow classes, and objects with activities."""
-    return [
-        value
-        for value in vars(module).values()
-        if isinstance(value, Workflow | Activity)
-        or _members(value, Workflow if isinstance(value, type) else Activity)
-    ]
+    return [value for value in vars(module).values() if _defined_by(value)]
 
 
 class Registry:
@@ -41,9 +42,7 @@ class Registry:
         self.workflows: dict[str, WorkflowType] = {}
         self.activities: dict[str, Activity[..., Any]] = {}
         for given in definitions:
-            found: list[Any] = [given]
-            if not isinstance(given, Workflow | Activity):
-                found = _members(given, Workflow if isinstance(given, type) else Activity)
+            found = _defined_by(given)
             if not found:
                 raise TypeError(
                     f"{given!r} is not a workflow or an activity. Decorate it with "

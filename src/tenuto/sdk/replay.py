@@ -6,7 +6,7 @@ from typing import Any
 
 from tenuto.sdk.commands import Call, Marker, Schedule
 from tenuto.sdk.execution import Execution
-from tenuto.sdk.failures import Report
+from tenuto.sdk.failures import TIMED_OUT, Report
 from tenuto.wire import pb
 from tenuto.wire.values import instant
 
@@ -23,7 +23,6 @@ class Replay:
         self.event_id = 0
         self.decided_id = 0  # The started event of the last decision that the code made.
         self._started: pb.HistoryEvent | None = None
-        self._deferring = False
         self._input: bytes | None = None
         self._signals: list[Callable[[], None]] = []
         self._inbox: list[Callable[[], None]] = []
@@ -38,7 +37,7 @@ class Replay:
                 field = event.WhichOneof("attributes")
                 if field == "decision_task_started_event_attributes":
                     self._expect_no_command()
-                    self._started, self._deferring = event, False
+                    self._started, self.execution.deferring = event, False
                 elif field and (handler := _HANDLERS.get(field)):
                     handler(self, getattr(event, field))
 
@@ -59,7 +58,7 @@ class Replay:
         elif not self._signals and not self._inbox:
             return
         else:
-            # Signals go first, so that none is still unhandled when another event ends the run.
+            # Signals and cancels go first, so that no other event ends the run before them.
             self._inbox[:0] = self._signals
         for deliver in self._inbox:
             deliver()
@@ -81,23 +80,36 @@ class Replay:
         if not commands or not commands[0].matches(event):
             raise self._mismatch(_describe(event), commands[0] if commands else "does not")
         if isinstance(command := commands.popleft(), Schedule):
-            self._scheduled[self.event_id] = command.call.id
+            call, data = command.call, event.input.data
+            if data != call.data:
+                self._check_order(call, self.execution.calls, lambda other: other.data == data)
+            self._scheduled[self.event_id] = call.id
+
+    def _check_order(
+        self, call: Call, calls: dict[str, Call], fits: Callable[[Call], bool]
+    ) -> None:
+        """An input may change with a deploy. But if it is another call's, the order has changed."""
+        name = call.activity.name
+        if any(other.activity.name == name and fits(other) for other in calls.values()):
+            raise self._mismatch(f"activity {name!r}", "makes its calls of it in another order")
 
     def _marker(self, event: pb.MarkerRecordedEventAttributes) -> None:
         execution, name = self.execution, event.marker_name
-        if execution.commands:
+        is_echo = bool(execution.commands)  # Of what this execution has sent.
+        if is_echo:
             self._command(event)
-        elif name == Marker.DEFERRED:
-            self._deferring = True
-        elif name != Marker.WAITING:
-            kind, _, rest = name.partition(":")
-            call_id, _, activity = rest.partition(":")
+        if name == Marker.DEFERRED:
+            execution.deferring = True
+        elif name != Marker.WAITING and (execution.deferring or not is_echo):
+            kind, call_id, checksum, activity, *_ = *name.split(":", 3), "", "", ""
             call = execution.local_calls.get(call_id)
             if call is None or call.activity.name != activity:
                 asked = f"calls local activity {call.activity.name!r}" if call else "does not"
                 raise self._mismatch(_describe(event), asked)
+            if call.checksum != checksum:
+                self._check_order(call, execution.local_calls, lambda c: c.checksum == checksum)
             outcome = (kind == Marker.DONE, event.details.data)
-            if self._deferring:
+            if execution.deferring:
                 self._inbox.append(functools.partial(execution.settle_local, call, outcome))
             else:
                 execution.settle_local(call, outcome)
@@ -110,7 +122,7 @@ class Replay:
         self._signals.append(deliver)
 
     def _cancel_requested(self, _: object) -> None:
-        self._inbox.append(self.execution.cancel)
+        self._signals.append(self.execution.cancel)
 
     def _timer_fired(self, event: pb.TimerFiredEventAttributes) -> None:
         if timer := self.execution.timers.pop(event.timer_id, None):
@@ -131,8 +143,7 @@ class Replay:
 
     def _activity_timed_out(self, event: pb.ActivityTaskTimedOutEventAttributes) -> None:
         lost = event.timeout_type == pb.TIMEOUT_TYPE_HEARTBEAT
-        message = "its worker was lost" if lost else "it did not finish in time"
-        self._settle(event, Report("TimeoutError", message))
+        self._settle(event, Report("TimeoutError", "its worker was lost") if lost else TIMED_OUT)
 
     def _activity_canceled(self, event: pb.ActivityTaskCanceledEventAttributes) -> None:
         self._settle(event, Report("CancelledError", "it was cancelled"))
@@ -164,6 +175,7 @@ _HANDLERS: dict[str, Callable[[Replay, Any], None]] = {
         "timer_started": Replay._command,
         "timer_canceled": Replay._command,
         "cancel_timer_failed": Replay._command,
+        # No command of this SDK matches these, so they show that other code made the history.
         "start_child_workflow_execution_initiated": Replay._command,
         "signal_external_workflow_execution_initiated": Replay._command,
         "request_cancel_external_workflow_execution_initiated": Replay._command,

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from tenuto.sdk.failures import FINAL
 from tenuto.wire import pb
-from tenuto.wire.values import FOREVER, duration
+from tenuto.wire.values import FOREVER, duration, grown
 
 
 def micros(span: timedelta) -> int:
@@ -32,6 +32,9 @@ class Retry:
             raise ValueError("initial must be above zero, and no longer than maximum.")
         if not self.factor >= 1:
             raise ValueError("factor must be at least 1.")
+
+    def wait(self, tries: int) -> int:
+        return grown(micros(self.initial), self.factor, tries - 1, micros(self.maximum))
 
     def policy(self) -> pb.RetryPolicy:
         return pb.RetryPolicy(

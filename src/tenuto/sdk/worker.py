@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any, Self
 
 from tenuto.env import MINUTE, SECOND, resolve, start_now
+from tenuto.sdk import wait_for
 from tenuto.sdk.client import Client
 from tenuto.sdk.decider import Decider
 from tenuto.sdk.performer import Performer
@@ -25,6 +26,10 @@ _POLLS = 4  # While the reply to one is on its way, the others keep tasks out of
 _POLL_TIMEOUT = MINUTE
 _RETRY_PAUSE = SECOND // 4
 _GOODBYE = 2 * SECOND  # For a server that may be out of reach.
+
+
+def _end(ended: "asyncio.Future[None]", _: object) -> None:
+    resolve(ended, None)
 
 
 class _Slots:
@@ -45,7 +50,8 @@ class Worker:
 
     `definitions` are workflows, activities, workflow classes, and objects whose methods are
     activities. On leaving, the worker gives running tasks `grace` to finish and hands back the
-    rest. `activities_per_second` limits the whole task list, over all of its workers.
+    rest, except that it waits for threads. `activities_per_second` limits the whole task list,
+    over all of its workers.
     """
 
     def __init__(
@@ -85,6 +91,7 @@ class Worker:
     async def __aenter__(self) -> Self:
         if self._pollers:
             raise RuntimeError("A worker runs once. Make another.")
+        wait_for.install()
         self._client.leases.start()
         polls: list[Callable[[], Coroutine[Any, Any, None]]] = []
         if self.registry.workflows:
@@ -119,14 +126,15 @@ class Worker:
             await self._client.call(methods.STOP_POLLING, request, patience=0)
 
     async def _finish(self, tasks: set[asyncio.Task[None]], patience: int) -> None:
-        """Wait for tasks, and cancel those that take too long."""
-        ended = asyncio.get_running_loop().create_future()
+        """Wait for tasks, and cancel those that take too long. One with a thread sits that out."""
         everything = asyncio.gather(*tasks, return_exceptions=True)
-        everything.add_done_callback(lambda _: resolve(ended, None))
-        await self._client.env.wait(ended, patience)
-        for task in tasks:
-            task.cancel()
-        await everything
+        while not everything.done():
+            ended = asyncio.get_running_loop().create_future()
+            everything.add_done_callback(functools.partial(_end, ended))
+            await self._client.env.wait(ended, patience)
+            for task in tasks:
+                task.cancel()
+            patience = _GOODBYE
 
     async def _poll(
         self,

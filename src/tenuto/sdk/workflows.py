@@ -57,7 +57,7 @@ class StartOptions(TypedDict, total=False):
     reuse: Reuse
     """When an id may start again. By default, only if its last run did not complete."""
 
-    delay: timedelta
+    delay: timedelta | None
     cron: str
 
 
@@ -66,7 +66,7 @@ class Settings:
     task_list: str = DEFAULT_TASK_LIST
     timeout: timedelta | None = None
     reuse: Reuse = "if_failed"
-    delay: timedelta = timedelta(0)
+    delay: timedelta | None = None
     cron: str = ""
 
     def __post_init__(self) -> None:
@@ -78,7 +78,7 @@ class Settings:
 def start_template(name: str, settings: Settings) -> bytes:
     """The part of a start request that is the same for every run."""
     timeout = FOREVER if settings.timeout is None else micros(settings.timeout)
-    delay = micros(settings.delay)
+    delay = 0 if settings.delay is None else micros(settings.delay)
     return pb.StartWorkflowExecutionRequest(
         workflow_type=pb.WorkflowType(name=name),
         task_list=pb.TaskList(name=settings.task_list),
@@ -139,11 +139,10 @@ class Workflow(Definition, Generic[W_co, P, R_co]):
         self.id = ""
         self.settings = Settings()
         self.first_signal: tuple[str, bytes] | None = None
-        self._named = name is not None
 
     def __set_name__(self, owner: type, attribute: str) -> None:
         super().__set_name__(owner, attribute)
-        if self.owner is owner and not self._named:
+        if self.owner is owner and not self.is_named:
             self.name = owner.__name__
 
     def __get__(
@@ -153,10 +152,15 @@ class Workflow(Definition, Generic[W_co, P, R_co]):
         found = self._with(owner=owner, name=owner.__name__) if inherited else self
         return cast("Workflow[W, Q, R]", found)
 
+    if not TYPE_CHECKING:
+
+        def __call__(self, *args, **kwargs):
+            raise TypeError(f"A workflow is not called. Use client.execute({self.name}, ...).")
+
     def options(self, *, id: str | None = None, **options: Unpack[StartOptions]) -> Self:
         """The same workflow, to be started differently. Without an id, each start makes one up."""
-        if id == "":
-            raise ValueError("A workflow's id must not be empty.")
+        if id is not None and not (id and isinstance(id, str)):
+            raise ValueError(f"A workflow's id must be a string that is not empty, not {id!r}.")
         settings = dataclasses.replace(self.settings, **options) if options else self.settings
         return self._with(id=self.id if id is None else id, settings=settings)
 
@@ -164,6 +168,7 @@ class Workflow(Definition, Generic[W_co, P, R_co]):
         self: "Workflow[W, P, R]", signal: Signal[W, Q], /, *args: Q.args, **kwargs: Q.kwargs
     ) -> "Workflow[W, P, R]":
         """Starting the result signals the id's open run, or else starts one with this signal."""
+        Signal.expect(signal)
         return self._with(first_signal=(signal.name, signal.shape.encode_arguments(args, kwargs)))
 
 

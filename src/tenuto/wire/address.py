@@ -3,7 +3,9 @@
 import contextlib
 import urllib.parse
 
+DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 7833
+DEFAULT_ADDRESS = f"{DEFAULT_HOST}:{DEFAULT_PORT}"
 
 
 class BadAddress(ValueError):
@@ -15,5 +17,8 @@ def split_address(address: str) -> tuple[str, int]:
     with contextlib.suppress(ValueError):
         parts = urllib.parse.urlsplit(f"//{address.strip()}")
         if parts.netloc and not parts.path:
-            return parts.hostname or "127.0.0.1", DEFAULT_PORT if parts.port is None else parts.port
+            return (
+                parts.hostname or DEFAULT_HOST,
+                DEFAULT_PORT if parts.port is None else parts.port,
+            )
     raise BadAddress(f"{address!r} is not an address. Write it as host:port, as in 127.0.0.1:7833.")

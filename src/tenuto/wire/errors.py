@@ -15,6 +15,7 @@ class Code(IntEnum):
     NOT_FOUND = 5
     ALREADY_EXISTS = 6
     RESOURCE_EXHAUSTED = 8
+    ABORTED = 10
     UNIMPLEMENTED = 12
     INTERNAL = 13
     UNAVAILABLE = 14
@@ -94,6 +95,12 @@ class TooLarge(ApiError):
     """A message above the transport's limit, with the code that gRPC gives it."""
 
     code = Code.RESOURCE_EXHAUSTED
+
+
+class CloseRefused(ApiError):
+    """Over a link: the run has unseen events, and the decision is still in flight."""
+
+    code = Code.ABORTED
 
 
 class Unimplemented(ApiError):

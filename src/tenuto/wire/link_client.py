@@ -166,7 +166,10 @@ class LinkChannel:
         try:
             stream = opening.result()
         except http2.BROKEN as error:
-            raise Unavailable(f"Cannot reach a server at {self._address}: {error}.") from None
+            raise Unavailable(
+                f"Cannot reach a server at {self._address}: {error}. "
+                "Start one with `tenuto server`."
+            ) from None
         if link.VERSION_HEADER not in stream.headers:
             await stream.close()
             said = urllib.parse.unquote(stream.headers.get("grpc-message", b"no reason given"))

@@ -38,6 +38,14 @@ def timestamp(micros: int) -> Timestamp | None:
     return Timestamp(seconds=micros // SECOND, nanos=micros % SECOND * 1000) if micros else None
 
 
+def grown(initial: int, factor: float, times: int, longest: int) -> int:
+    """A wait that has been multiplied so many times."""
+    try:
+        return int(min(initial * factor**times, longest))
+    except OverflowError:
+        return longest
+
+
 def payload(data: bytes | None) -> pb.Payload | None:
     return None if data is None else pb.Payload(data=data)
 
