@@ -23,6 +23,7 @@ def completed(run: Run, activity: Activity, request: Any) -> None:
 
 
 def failed(run: Run, activity: Activity, request: Any) -> None:
+    checks.failure(request.failure)
     activities.fail(run, activity, request.failure, request.identity)
 
 

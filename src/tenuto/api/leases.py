@@ -18,7 +18,7 @@ T = TypeVar("T")
 async def _each(call: Call, raw: list[bytes], act: Callable[[Turn, TaskToken], T]) -> list[T]:
     if not call.caller.link:
         raise BadRequest("Tasks are leased only over a link.")
-    call.caller.polled = True
+    call.caller.took_tasks = True
     engine = call.engine
     parsed = [tokens.TASK.decode(token, "task token") for token in raw]
     targets = [Target(engine.domains.with_id(t.domain_id), t.workflow_id, t.run_id) for t in parsed]

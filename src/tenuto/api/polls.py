@@ -1,19 +1,29 @@
 """Polls for tasks: one at a time for Cadence's workers, several at once for ours."""
 
 import asyncio
-from collections.abc import Sequence
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError
 
 from tenuto.api import history
 from tenuto.api.call import Call
 from tenuto.core import checks
+from tenuto.core.events import CorruptHistory
 from tenuto.engine.matching import Kind, queue_name
 from tenuto.engine.runs import Target
 from tenuto.engine.task_list import Grant
 from tenuto.env import SECOND
+from tenuto.store.protocol import StoreError
 from tenuto.wire import limits, pb
-from tenuto.wire.errors import BadRequest
+from tenuto.wire.errors import ApiError, BadRequest
 from tenuto.wire.messages import ActivityTask, DecisionTask, Empty, Poll, Question, StopPolling
 from tenuto.wire.values import payload, recast, timestamp
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 async def _poll(call: Call, kind: Kind, request: Poll, sticky: str = "") -> Sequence[Grant]:
@@ -24,7 +34,6 @@ async def _poll(call: Call, kind: Kind, request: Poll, sticky: str = "") -> Sequ
         raise BadRequest("A poll needs a deadline at least 2 s away.")
     names = [name for name in dict.fromkeys((sticky, request.task_list)) if name]
     queues = [queue_name(call.domain.id, kind, name) for name in names]
-    call.caller.polled = True
     try:
         return await call.engine.matching.poll(
             queues,
@@ -42,9 +51,34 @@ async def _poll(call: Call, kind: Kind, request: Poll, sticky: str = "") -> Sequ
         raise
 
 
+async def _filled(
+    call: Call, grants: Sequence[Grant], fill: Callable[[Call, Grant], Awaitable[T]]
+) -> list[T]:
+    """Complete the tasks from history. One that cannot be read is left to time out, alone."""
+    tasks = []
+    for grant in grants:
+        call.caller.took_tasks = True
+        try:
+            tasks.append(await fill(call, grant))
+        except (ApiError, StoreError, CorruptHistory, DecodeError) as error:
+            log.error("Cannot read a task's history: %s", error)
+    return tasks
+
+
+def _with_history(call: Call, grant: Grant) -> Awaitable[DecisionTask]:
+    return history.with_history(call, grant.task)
+
+
+async def _with_input(call: Call, grant: Grant) -> ActivityTask:
+    task: ActivityTask = grant.task
+    target = Target(call.engine.domains.with_id(grant.domain_id), task.workflow_id, task.run_id)
+    event = await (await call.engine.runs.reader(target)).event(grant.item_id)
+    task.scheduled = event.activity_task_scheduled_event_attributes.SerializeToString()
+    return task
+
+
 async def _decisions(call: Call, request: Poll, sticky: str) -> list[DecisionTask]:
-    grants = await _poll(call, "decision", request, sticky)
-    return [await history.with_history(call, grant.task) for grant in grants]
+    return await _filled(call, await _poll(call, "decision", request, sticky), _with_history)
 
 
 async def decisions(call: Call, request: Poll) -> list[DecisionTask]:
@@ -53,13 +87,7 @@ async def decisions(call: Call, request: Poll) -> list[DecisionTask]:
 
 
 async def activities(call: Call, request: Poll) -> list[ActivityTask]:
-    engine, tasks = call.engine, []
-    for task, domain_id, scheduled_id, _ in await _poll(call, "activity", request):
-        target = Target(engine.domains.with_id(domain_id), task.workflow_id, task.run_id)
-        event = await (await engine.runs.reader(target)).event(scheduled_id)
-        task.scheduled = event.activity_task_scheduled_event_attributes.SerializeToString()
-        tasks.append(task)
-    return tasks
+    return await _filled(call, await _poll(call, "activity", request), _with_input)
 
 
 async def stop(call: Call, request: StopPolling) -> Empty:

@@ -75,7 +75,7 @@ class Api:
             await self._engine.env.sleep(RECONNECT_GRACE)
             await self._engine.revoke(lambda holder: holder == caller.link)
 
-        if caller.polled and not self._engine.parking.closed:
+        if caller.took_tasks and not self._engine.parking.closed:
             self._engine.spawn(revoke())
 
 

@@ -105,6 +105,7 @@ def _activity_scheduled(
             span(a.heartbeat_timeout),
             policy,
             Task(0, time),
+            a.ByteSize(),
         )
     )
 

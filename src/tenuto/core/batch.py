@@ -169,6 +169,7 @@ class _Checker:
         a.workflow_type.name = a.workflow_type.name or self.run.facts.workflow_type
         if span(a.backoff_start_interval) < 0 or span(a.jitter_start) < 0:
             raise BadRequest("The next run's backoff and jitter must not be negative.")
+        checks.failure(a.failure)
         checks.size(a.failure.ByteSize() + len(a.last_completion_result.data), "last outcome")
         self.new_run(a)
 
@@ -178,6 +179,7 @@ class _Checker:
     def fail(self, a: pb.FailWorkflowExecutionDecisionAttributes) -> None:
         if not a.HasField("failure"):
             raise BadRequest("The decision to fail has no failure.")
+        checks.failure(a.failure)
         checks.size(max(len(a.failure.reason), len(a.failure.details)), "workflow's failure")
 
     def cancel(self, a: pb.CancelWorkflowExecutionDecisionAttributes) -> None:

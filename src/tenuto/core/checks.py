@@ -57,6 +57,10 @@ def enum(value: int, kind: Any, what: str) -> None:
         raise BadRequest(f"{value} is not a known {what}.")
 
 
+def failure(value: pb.Failure) -> None:
+    enum(value.options.failure_category, pb.FailureCategory, "failure category")
+
+
 def new_run(
     spec: pb.StartWorkflowExecutionRequest
     | pb.StartChildWorkflowExecutionDecisionAttributes

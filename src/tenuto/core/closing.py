@@ -99,7 +99,7 @@ def _repeat(
     turn: Turn, run: Run, completed_id: int, failure: pb.Failure | None, result: pb.Payload | None
 ) -> bool:
     """Continue by the run's retry policy or cron schedule, if either calls for it."""
-    if SEED not in run.parts or run.facts.cancel_request_id is not None:
+    if SEED not in run.parts or run.facts.cancel_request_id is not None or turn.domain.is_deleted:
         return False
     seed = Started.FromString(run.parts[SEED])
     backoff = None

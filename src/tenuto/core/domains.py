@@ -43,6 +43,7 @@ class Domain:
     retention: int
     bad_binaries: frozenset[str]
     takes_starts: bool
+    is_deleted: bool
 
     @classmethod
     def of(cls, record: pb.Domain) -> "Domain":
@@ -54,6 +55,7 @@ class Domain:
             span(record.workflow_execution_retention_period),
             frozenset(record.bad_binaries.binaries),
             record.status == pb.DOMAIN_STATUS_REGISTERED,
+            record.status == pb.DOMAIN_STATUS_DELETED,
         )
 
 

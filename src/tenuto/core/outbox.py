@@ -16,7 +16,6 @@ from tenuto.wire.errors import (
     BadRequest,
     CancelAlreadyRequested,
     LimitExceeded,
-    NotFound,
     WorkflowExists,
 )
 from tenuto.wire.values import optional, recast
@@ -145,7 +144,7 @@ def _cancel(turn: Turn, run: Run, letter: Letter) -> None:
         external_execution_info=source,
         request_id=letter.request_id,
     )
-    with contextlib.suppress(CancelAlreadyRequested, NotFound):
+    with contextlib.suppress(CancelAlreadyRequested):
         requests.cancel(turn, run.run_id, "", event)
 
 

@@ -13,7 +13,7 @@ def check(request: pb.StartWorkflowExecutionRequest) -> None:
     checks.name(request.workflow_id, "workflow id")
     checks.name(request.workflow_type.name, "workflow type")
     checks.task_list(request.task_list.name)
-    checks.name(request.request_id, "request id")
+    checks.length(request.request_id, "request id")
     checks.length(request.identity, "identity")
     if span(request.execution_start_to_close_timeout) <= 0:
         raise BadRequest("The execution timeout must be set, and above 0.")
@@ -47,6 +47,7 @@ def signal_with_start(turn: Turn, request: pb.SignalWithStartWorkflowExecutionRe
     run = turn.find()
     replace = spec.workflow_id_reuse_policy == pb.WORKFLOW_ID_REUSE_POLICY_TERMINATE_IF_RUNNING
     if run is None or not run.open or replace:
+        checks.name(spec.request_id, "request id")
         run = create(turn, spec, runs.describe_start(spec))
     signaled = pb.WorkflowExecutionSignaledEventAttributes(
         signal_name=request.signal_name,

@@ -125,6 +125,7 @@ class Activity(Record, tag=1):
     heartbeat_timeout: int
     retry: Retry | None
     task: Task
+    size: int  # Of its scheduled event.
     started_id: int = 0
     cancel_requested_id: int = 0
     heartbeat_at: int = 0
@@ -202,6 +203,7 @@ class WorkflowRecord(Record):
     """What is stored about a workflow id."""
 
     current: str = ""
+    runs: int = 0  # How many are kept.
     requests: dict[str, str] = {}  # The latest request keys, and the run that took each.
     spilled: bool = False  # Whether older request keys have rows of their own.
     shared_branches: dict[str, int] = {}  # How many runs use each, beyond the first.

@@ -6,22 +6,24 @@ from msgspec import Meta
 
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
+from tenuto.wire import limits
 from tenuto.wire.messages import Record
 from tenuto.wire.methods import Codec, codec
 
+_Name = Annotated[str, Meta(max_length=limits.NAME_BYTES)]
 _EventId = Annotated[int, Meta(ge=1, le=2**62)]
 
 
 class TaskToken(Record):
-    domain_id: str
-    workflow_id: str
-    run_id: str
+    domain_id: _Name
+    workflow_id: _Name
+    run_id: _Name
     scheduled_id: int
     attempt: int
 
 
 class PageToken(Record):
-    run_id: str
+    run_id: _Name
     next_id: _EventId
     end_id: _EventId  # The first event that is not part of the range.
     transient: bytes = b""  # A `History` that follows the range's last event.

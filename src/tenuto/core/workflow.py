@@ -71,6 +71,7 @@ class Workflow:
                 del keys[key]
         if record.current == run.run_id:
             record.current = ""
+        record.runs -= 1
         del self.runs[run.run_id]
         self.deleted[run.run_id] = unused
         self.dirty = True
@@ -120,5 +121,6 @@ class Turn:
         run.begin(self.now, self.domain.version)
         self.workflow.runs[run_id] = run
         self.workflow.record.current = run_id
+        self.workflow.record.runs += 1
         self.workflow.dirty = True
         return run

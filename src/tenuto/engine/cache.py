@@ -82,6 +82,8 @@ class Cache:
 
     async def load(self, key: Key, run_id: str = "", request_key: str = "") -> Entry:
         """Like `get`, reading what is missing. The entry is good until the caller next awaits."""
+        if entry := self.get(key, run_id, request_key):
+            return entry
         self._shrink()
         entry = self.entries.get(key)
         if entry is None:
@@ -149,6 +151,8 @@ class Cache:
         for run_id, state in entry.saved.items():
             if run := entry.runs.get(run_id):
                 size += state.size(run)
+        # A run that would not fit would be read again at every step. A few such may stay.
+        size = min(size, max(self._capacity // 4, _ENTRY_OVERHEAD))
         self.size += size - entry.size
         entry.size = size
 

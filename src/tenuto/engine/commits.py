@@ -6,7 +6,7 @@ fails, the memory that it came from is dropped, together with every change made 
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Protocol
 
 from tenuto.core import deadlines
@@ -45,7 +45,7 @@ class Observer(Protocol):
 
     def committed(self, entry: Entry, writes: list[Write]) -> None: ...
 
-    def lost(self) -> None:
+    def lost(self, entries: Sequence[Entry]) -> None:
         """Memory was dropped, so whatever was derived from it has to be read again."""
 
 
@@ -96,7 +96,7 @@ class Commits:
         if self._in_flight is not None:
             await self._in_flight.wait()
 
-    def abandon(self, entries: Iterable[Entry]) -> None:
+    def abandon(self, entries: Sequence[Entry]) -> None:
         """Forget entries whose memory cannot be trusted, and fail those who wait for them."""
         for entry in entries:
             for waiter in entry.waiters or ():
@@ -105,7 +105,7 @@ class Commits:
                 self.cache.drop(entry)
             else:
                 entry.spoiled = True  # It must not be read again before its commit has landed.
-        self._observer.lost()
+        self._observer.lost(entries)
 
     async def _drain(self) -> None:
         try:
@@ -222,7 +222,7 @@ def _any_dirty(entry: Entry) -> bool:
 def _collect_record(entry: Entry, writes: list[Write]) -> None:
     record = entry.record
     writes.append(
-        PutWorkflow(*entry.key, encode(record)) if record.current else DeleteWorkflow(*entry.key)
+        PutWorkflow(*entry.key, encode(record)) if record.runs else DeleteWorkflow(*entry.key)
     )
     if entry.spilling:
         writes += [PutRequest(*entry.key, key, run_id) for key, run_id in entry.spilling.items()]

@@ -6,6 +6,7 @@ tried until the receiver takes it or refuses it for good. One receiver never hol
 
 import asyncio
 import logging
+import weakref
 from collections.abc import Iterable
 
 from tenuto.core import outbox
@@ -19,6 +20,7 @@ from tenuto.wire.values import attributes
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 1024
+_TO_ONE_RECEIVER = 32  # Senders that a full buffer holds must not take every slot.
 
 _Route = tuple[str, Receiver]
 """A sending run's id, and whom it sends to."""
@@ -31,6 +33,7 @@ class Courier:
         self._tasks: dict[_Route, asyncio.Task[None]] = {}
         self._posted: set[_Route] = set()  # Since their task last looked at the outbox.
         self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._shares = weakref.WeakValueDictionary[Receiver, asyncio.Semaphore]()
         self._stopped = False
 
     def post(self, key: Key, run_id: str, receivers: Iterable[Receiver]) -> None:
@@ -50,7 +53,8 @@ class Courier:
     async def _work(self, key: Key, route: _Route) -> None:
         try:
             sender = Target(self._domains.with_id(key[0]), key[1], route[0])
-            async with self._slots:
+            share = self._shares.setdefault(route[1], asyncio.Semaphore(_TO_ONE_RECEIVER))
+            async with share, self._slots:
                 while route in self._posted:
                     self._posted.remove(route)
                     while letter := await self._runs.update(sender, outbox.send, *route):

@@ -22,9 +22,7 @@ class Domains:
         self._revisions = {row.id: row.revision for row in rows}
         self.by_id = {row.id: Domain.of(pb.Domain.FromString(row.data)) for row in rows}
         self._by_name = {
-            domain.name: domain
-            for domain in self.by_id.values()
-            if domain.record.status != pb.DOMAIN_STATUS_DELETED
+            domain.name: domain for domain in self.by_id.values() if not domain.is_deleted
         }
 
     def listed(self) -> list[Domain]:

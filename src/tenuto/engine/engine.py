@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, cast
 
 from tenuto.core import deadlines, domains, leases
@@ -111,7 +111,8 @@ class Engine:
                 self._wakeups.set(Wake(write.wake_at, write.run_id, *entry.key))
         self.parking.recheck(entry.key, entry)
 
-    def lost(self) -> None:
+    def lost(self, entries: Sequence[Entry]) -> None:
         self.matching.reload_soon()
         self._wakeups.reload_soon()
-        self.parking.release_watches()
+        for entry in entries:
+            self.parking.release(entry.key)

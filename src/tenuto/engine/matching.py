@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from tenuto.core import activities, decisions
-from tenuto.core.run import Run
+from tenuto.core.run import Run, heartbeat_part
 from tenuto.core.state import Activity, Task, Ticket
 from tenuto.core.workflow import Turn
 from tenuto.engine.cache import Entry
@@ -24,6 +24,7 @@ from tenuto.engine.settings import Settings
 from tenuto.engine.task_list import POLLER_MEMORY, UNLIMITED, Grant, Poll, TaskList
 from tenuto.env import SECOND, Env, resolve
 from tenuto.store.protocol import Queued, Store, Write
+from tenuto.wire import limits
 from tenuto.wire.errors import NotFound
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 Kind = Literal["decision", "activity"]
 
 _RELOAD_PAUSE = SECOND
+_LARGEST_PAGE = 2 * limits.PAYLOAD_BYTES
 
 
 def queue_name(domain_id: str, kind: Kind, name: str) -> str:
@@ -102,7 +104,9 @@ class Matching:
         """
         now = self._env.clock.now()
         task_list = self._open(queue, now)
-        task_list.queries[caller] = Grant(task, "", 0, None)
+        has_history = task.history.next_id < task.history.end_id
+        size = _LARGEST_PAGE if has_history else limits.PAYLOAD_BYTES
+        task_list.queries[caller] = Grant(task, "", 0, size, None)
         task_list.askers.add(caller)
         self._hand_out_queries(task_list, now)
         try:
@@ -113,8 +117,7 @@ class Matching:
 
     def _hand_out_queries(self, task_list: TaskList, now: int) -> None:
         while task_list.queries and (poll := task_list.claim(now)):
-            poll.grants.append(task_list.queries.pop(next(iter(task_list.queries))))
-            resolve(poll.woken, None)
+            poll.give(task_list.queries.pop(next(iter(task_list.queries))))
 
     def is_alive(self, queue: str, now: int) -> bool:
         return queue in self.lists and self.lists[queue].is_alive(now)
@@ -209,9 +212,12 @@ class Matching:
             if activity
             else decisions.start(turn, run, poll.identity, poll.holder)
         )
-        if committed := self._commits.durable(entry):
-            poll.grants.append(Grant(task, entry.key[0], item_id, committed))
-        resolve(poll.woken, None)
+        if activity:
+            size = activity.size + len(run.parts.get(heartbeat_part(activity), b""))
+        else:
+            unsaved = run.events.ByteSize() if run.events else 0
+            size = min(run.live.history_bytes + unsaved, _LARGEST_PAGE)
+        poll.give(Grant(task, entry.key[0], item_id, size, self._commits.durable(entry)))
 
     def _kick(self, task_list: TaskList) -> None:
         if task_list.pump is None and self._has_work(task_list):
@@ -226,6 +232,9 @@ class Matching:
     async def _pump(self, task_list: TaskList) -> None:
         try:
             while self._has_work(task_list):
+                if not self._commits.owns_all:
+                    self.reload_soon()
+                    return
                 if not task_list.head:
                     await self._read_page(task_list)
                 elif wait := task_list.rate.wait(self._env.clock.now()):
@@ -263,7 +272,7 @@ class Matching:
         row = task_list.head.popleft()
         cache, key, entry = self._commits.cache, (row.domain_id, row.workflow_id), None
         try:
-            entry = cache.get(key, row.run_id, "") or await cache.load(key, row.run_id)
+            entry = await cache.load(key, row.run_id)
             turn = self._runs.turn(entry)
             run = turn.find(row.run_id)
             task = _task(run, row.item_id) if run else None
@@ -274,11 +283,14 @@ class Matching:
             elif task_list.abandoned and run.live.sticky_list:
                 decisions.unstick(run)
                 self._commits.durable(entry)
-            elif not task_list.abandoned:
+            else:
+                task_list.abandoned = False  # If it was, a normal list had been taken for sticky.
                 task_list.head.appendleft(row)
         except Exception as error:
             log.error("Cannot start a task: %r", error, extra={"workflow_id": row.workflow_id})
-            self._commits.abandon([entry] if entry else [])
+            self.reload_soon()
+            if entry is not None:
+                self._commits.abandon([entry])
 
 
 def _task(run: Run, item_id: int) -> Task | None:

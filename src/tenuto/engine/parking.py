@@ -54,10 +54,9 @@ class Parking:
                 if run is not None and ready(run):
                     resolve(future, None)
 
-    def release_watches(self) -> None:
-        for watches in self._watches.values():
-            for future in watches:
-                resolve(future, None)
+    def release(self, key: Key) -> None:
+        for future in self._watches.get(key, ()):
+            resolve(future, None)
 
     def close(self) -> None:
         self.closed = True

@@ -64,7 +64,7 @@ class Runs:
         key, give_up_at = (target.domain.id, target.workflow_id), 0
         while True:
             entry = self._cache.get(key, target.run_id, target.request_key)
-            if entry is None:
+            if entry is None:  # Asking first spares the usual case a coroutine.
                 entry = await self._cache.load(key, target.run_id, target.request_key)
             turn = Turn(entry, target.domain, self._env, self._domains.named)
             try:
@@ -107,9 +107,7 @@ class Runs:
         A target that meant the current run is left naming the run that was waited for.
         """
         key = (target.domain.id, target.workflow_id)
-        entry = self._cache.get(key, target.run_id, "") or await self._cache.load(
-            key, target.run_id
-        )
+        entry = await self._cache.load(key, target.run_id)
         run = entry.runs.get(target.run_id or entry.record.current)
         if run is not None:
             target.run_id = run.run_id
@@ -119,7 +117,7 @@ class Runs:
     async def reader(self, target: Target) -> Reader:
         """For events that are known to be committed, of a run named by its id."""
         key, run_id = (target.domain.id, target.workflow_id), target.run_id
-        entry = self._cache.get(key, run_id, "") or await self._cache.load(key, run_id)
+        entry = await self._cache.load(key, run_id)
         run = entry.runs.get(run_id) or self.turn(entry, target.domain).run(run_id)
         state = entry.saved.get(run_id)
         return Reader(

@@ -7,8 +7,9 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tenuto.env import MINUTE, SECOND, Alarm
+from tenuto.env import MINUTE, SECOND, Alarm, resolve
 from tenuto.store.protocol import Queued
+from tenuto.wire import limits
 
 UNLIMITED = 100_000.0
 """The rate that Cadence's clients report when they have none."""
@@ -17,6 +18,7 @@ POLLER_MEMORY = 5 * MINUTE
 _STICKY_LIVENESS = 10 * SECOND
 _RATE_MEMORY = MINUTE
 _POLLERS = 1000
+_POLL_BYTES = limits.MESSAGE_BYTES // 4
 
 
 class Grant(NamedTuple):
@@ -25,6 +27,7 @@ class Grant(NamedTuple):
     task: Any
     domain_id: str
     item_id: int
+    size: int  # At most what it adds to the reply.
     committed: Awaitable[bool] | None  # None for a query, which commits nothing.
 
 
@@ -37,6 +40,14 @@ class Poll:
     lists: list["TaskList"]
     woken: "asyncio.Future[None]"
     grants: list[Grant] = field(default_factory=list)
+    size: int = 0
+
+    def give(self, grant: Grant) -> None:
+        self.grants.append(grant)
+        self.size += grant.size
+        if len(self.grants) == self.room or self.size >= _POLL_BYTES:
+            self.withdraw()
+        resolve(self.woken, None)
 
     def withdraw(self) -> None:
         lists, self.lists = self.lists, []
@@ -129,8 +140,4 @@ class TaskList:
         worker, polls = next(iter(self.polls.items()))
         if len(self.polls) > 1:
             self.polls[worker] = self.polls.pop(worker)
-        poll = polls[0]
-        poll.room -= 1
-        if not poll.room:
-            poll.withdraw()
-        return poll
+        return polls[0]

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from tenuto.engine.settings import Settings
 from tenuto.env import MINUTE, SECOND, Env, resolve
 from tenuto.store.protocol import Store, Wake
+from tenuto.wire.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +102,8 @@ class Wakeups:
         try:
             await self._wake(wake)
         except Exception as error:
-            log.error("Cannot wake a run: %r", error, extra={"workflow_id": wake.workflow_id})
+            if not isinstance(error, Unavailable):  # The failed commit has been logged.
+                log.error("Cannot wake a run: %r", error, extra={"workflow_id": wake.workflow_id})
             self.reload_soon()
 
     async def _read_page(self, now: int) -> None:

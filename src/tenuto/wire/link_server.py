@@ -70,6 +70,8 @@ class ServerLink:
             request = method.request.decode(body, "request")
             response = await service.serve(path, request, self._caller, timeout)
             reply = (call_id, True, method.response.encode(response))
+            if len(reply[2]) > link.ENTRY_BYTES:
+                raise grpc.too_large(len(reply[2]))
         except ApiError as error:
             reply = (call_id, False, error.status().SerializeToString())
         finally:

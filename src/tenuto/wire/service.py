@@ -15,7 +15,7 @@ class Caller:
     knows_completed: bool = False
     """Whether the caller understands `AlreadyCompleted` apart from `NotFound`."""
 
-    polled: bool = False
+    took_tasks: bool = False
 
 
 class Service(Protocol):
