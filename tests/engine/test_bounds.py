@@ -7,13 +7,7 @@ import pytest
 from support import decisions as d
 from support.faults import FaultyStore
 from support.server import Server
-from tenuto.core.run import Run
-from tenuto.core.state import Facts, Live, WorkflowRecord
-from tenuto.core.workflow import Workflow
-from tenuto.engine.history import Reader
 from tenuto.engine.settings import Settings
-from tenuto.store.protocol import Batch, Chunk
-from tenuto.wire import pb
 
 
 def written(commits):
@@ -62,26 +56,3 @@ async def test_task_lists_that_nobody_polls_are_forgotten(server):
     await server.clock.jump(301)
     await server.decision("d")
     assert len(server.engine.matching.lists) == 1
-
-
-async def test_a_history_is_read_across_its_branches(server):
-    def chunk(branch, ids):
-        events = [pb.HistoryEvent(event_id=id, task_id=len(branch)) for id in ids]
-        return Chunk(branch, ids[0], ids[-1], pb.History(events=events).SerializeToString())
-
-    epoch = (await server.sqlite.acquire([0]))[0]
-    await server.sqlite.commit([Batch(0, epoch, [chunk("a", [1, 2, 3, 4]), chunk("bb", [3, 4])])])
-    reader = Reader(server.sqlite, [(1, "a"), (3, "bb")], (), 0)
-    first = await reader.page(1, 5)
-    both = pb.History.FromString(first.data + (await reader.page(first.next_id, 5)).data)
-    assert [(e.event_id, e.task_id) for e in both.events] == [(1, 1), (2, 1), (3, 2), (4, 2)]
-
-
-def test_a_branch_lives_until_its_last_run_is_deleted():
-    workflow = Workflow("w", WorkflowRecord("fork", shared_branches={"base": 1}))
-    base = Run("base", Facts(), Live([(1, "base")]))
-    fork = Run("fork", Facts(), Live([(1, "base"), (5, "fork")]))
-    workflow.runs = {"base": base, "fork": fork}
-    workflow.delete(base)
-    workflow.delete(fork)
-    assert workflow.deleted == {"base": [], "fork": ["base", "fork"]}

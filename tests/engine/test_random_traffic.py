@@ -8,7 +8,7 @@ import pytest
 
 from support import decisions as d
 from support.faults import FaultyStore
-from support.invariants import stored_runs
+from support.invariants import kind, stored_runs
 from support.server import Server
 from tenuto.engine.settings import Settings
 from tenuto.wire.errors import ApiError, Internal
@@ -63,6 +63,15 @@ async def test_acknowledged_signals_count_once_and_every_run_ends(seed, caplog):
             await server.signal(id, request_id=number)
             acknowledged.add((id, number))
 
+        async def reset():
+            id = pick.choice(IDS)
+            points = [
+                e.event_id for e in await server.history(id) if kind(e) == "DecisionTaskCompleted"
+            ]
+            if points:
+                point = {"decision_finish_event_id": pick.choice(points)}
+                await server.on("ResetWorkflowExecution", id, **point)
+
         async def attempt(action):
             try:
                 await action()
@@ -72,7 +81,7 @@ async def test_acknowledged_signals_count_once_and_every_run_ends(seed, caplog):
         calls = []
         for _ in range(150):
             actions = pick.choices(
-                [decide, work, start, signal], [4, 2, 1, 3], k=pick.randint(1, 4)
+                [decide, work, start, signal, reset], [4, 2, 1, 3, 0.3], k=pick.randint(1, 4)
             )
             calls += [asyncio.create_task(attempt(action)) for action in actions]
             if pick.random() < 0.05:
@@ -86,7 +95,8 @@ async def test_acknowledged_signals_count_once_and_every_run_ends(seed, caplog):
         recorded = []
         async for wake, run, history in stored_runs(server.sqlite):
             assert not run.open and not run.outbox
-            signals = (event.workflow_execution_signaled_event_attributes for event in history)
+            own = history[run.live.branches[-1][0] - 1 :]
+            signals = (event.workflow_execution_signaled_event_attributes for event in own)
             recorded += [(wake.workflow_id, s.request_id) for s in signals if s.request_id]
         assert len(recorded) == len(set(recorded))
         assert acknowledged and acknowledged <= set(recorded)

@@ -318,11 +318,11 @@ async def test_binaries_become_reset_points_and_bad_ones_are_refused(server):
     assert points == [f"v{number}" for number in range(2, 22)]
     assert info.search_attributes.indexed_fields["BinaryChecksums"].data.startswith(b'["v2",')
 
-    bad = {"bad_binaries": {"binaries": {"v21": {}}}, "update_mask": {"paths": ["bad_binaries"]}}
+    bad = {"bad_binaries": {"binaries": {"bad": {}}}, "update_mask": {"paths": ["bad_binaries"]}}
     await server.call("UpdateDomain", name="default", **bad)
-    with pytest.raises(BadRequest, match="v21"):
-        await server.decision(binary_checksum="v21")
-    await server.decide(binary_checksum="v21")
+    with pytest.raises(BadRequest, match="marked as bad"):
+        await server.decision(binary_checksum="bad")
+    await server.decide(binary_checksum="bad")
     assert (await server.last("DecisionTaskFailed")).cause == cause("BAD_BINARY")
 
 

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from tenuto.env import Env
+from tenuto.env import MINUTE, Env
+from tenuto.search.query import Query, Test
 from tenuto.store import open_store
 from tenuto.store import protocol as p
 from tenuto.store.protocol import Batch, Outcome
@@ -133,3 +134,34 @@ async def test_a_domain_is_written_only_over_the_revision_before(store):
     assert await store.put_domain(p.DomainRow("1", "store", 2, b"b"))
     assert not await store.put_domain(p.DomainRow("1", "store", 2, b"stale"))
     assert await store.domains() == [p.DomainRow("1", "store", 2, b"b")]
+
+
+def listing(id, start_time):
+    return p.Listing(
+        id, 1, None, None, 1, None, b"", "d", "w", "T", "t", None, None, None, start_time, 1, b""
+    )
+
+
+async def test_search_sees_a_commit_at_once_and_pages_through_ties(store, write):
+    attribute = [p.PutAttribute(id, "Size", size, "d", 5) for id, size in (("a", 1), ("b", 2))]
+    await write(listing("a", 5), listing("b", 5), listing("c", 9), *attribute)
+    first = await store.search("d", Query(), None, 2, 10**6, MINUTE)
+    rest = await store.search("d", Query(), first.more_after, 2, 10**6, MINUTE)
+    assert ([each.run_id for each in first.listings + rest.listings], rest.more_after) == (
+        list("cba"),
+        None,
+    )
+
+    await write(p.PutAttribute("a", "Size", 2, "d", 5), p.ClearAttributes("a"), p.DeleteRun("b"))
+    await write(p.UpdateListing("a", 2, 2, 0, 2, 9, b"new"))
+    (found,) = (
+        await store.search("d", Query(Test("Size", "exists")), None, 9, 10**6, MINUTE)
+    ).listings
+    assert (found.run_id, found.close_time, found.attributes) == ("a", 2, b"new")
+    assert await store.count("d", Query(Test("Size", "=", (1,))), MINUTE) == 0
+
+
+async def test_an_attributes_kind_never_changes(store):
+    await store.add_attribute_kinds({"A": 1})
+    await store.add_attribute_kinds({"A": 2, "B": 3})
+    assert await store.attribute_kinds() == {"A": 1, "B": 3}

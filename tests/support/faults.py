@@ -11,7 +11,7 @@ class FaultyStore:
         self.gate = asyncio.Event()
         self.gate.set()
         self.failures = []  # "before" or "after" the write, for the next commits.
-        self.refused = None  # A workflow id whose batches are refused.
+        self.refused = object()  # A workflow id whose batches are refused.
         self.commits = []
 
     def __getattr__(self, name):

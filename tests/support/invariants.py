@@ -4,12 +4,14 @@ import itertools
 
 import msgspec
 
-from tenuto.core import events
-from tenuto.core.state import BUFFERED, Activity, Message
-from tenuto.engine import saved
+from tenuto.core import describe, events, search_attributes
+from tenuto.core.run import Run
+from tenuto.core.state import BUFFERED, Activity, Facts, Live, Message, Place
+from tenuto.engine import listings, saved
 from tenuto.engine.history import Reader
+from tenuto.search.query import Query, Test
 from tenuto.wire import pb
-from tenuto.wire.values import attributes
+from tenuto.wire.values import attributes, instant
 
 ENDS_DECISION = {"DecisionTaskCompleted", "DecisionTaskFailed", "DecisionTaskTimedOut"}
 CLOSES = {
@@ -50,7 +52,9 @@ def check_history(history):
 
 def check_rebuild(run, history):
     """The part of the state that history holds equals what history alone gives."""
-    rebuilt = events.rebuild(run.run_id, history)
+    rebuilt = Run(run.run_id, Facts(), Live())
+    for event in history:
+        events.replay(rebuilt, event)
     if run.buffer:
         return  # Buffered events have taken effect, but are not in history yet.
     assert rebuilt.facts == run.facts
@@ -63,13 +67,23 @@ def check_rebuild(run, history):
             if isinstance(item, Activity)
             else item
             for item in each.items.values()
-            if not isinstance(item, Message)
+            if not isinstance(item, Message | Place)
         }
 
     assert recorded(rebuilt) == recorded(run)
     if run.decision and not run.decision.task.attempt:
         assert rebuilt.decision.scheduled_id == run.decision.scheduled_id
         assert rebuilt.decision.started_id == run.decision.started_id
+
+
+async def check_listing(store, wake, run):
+    """Search agrees with the run."""
+    by_id = Query(Test("RunID", "=", (run.run_id,)))
+    (listing,) = (await store.search(wake.domain_id, by_id, None, 9, 2**30, 10**8)).listings
+    info = listings.info(listing)
+    assert (info.close_status, instant(info.close_time)) == (run.facts.status, run.facts.closed_at)
+    assert info.execution_status == describe.execution_status(run)
+    assert info.search_attributes == search_attributes.current(run)
 
 
 async def check_store(store):
@@ -80,6 +94,7 @@ async def check_store(store):
         tasks = [item.task for item in run.each(Activity)]
         tasks += [run.decision.task] if run.decision else []
         tickets |= {(t.ticket.queue, t.ticket.position, run.run_id) for t in tasks if t.ticket}
+        await check_listing(store, wake, run)
         open_ids += [(wake.domain_id, wake.workflow_id)] * run.open
     assert len(open_ids) == len(set(open_ids))
     assert set(store._rows("SELECT queue, position, run_id FROM backlog")) == tickets

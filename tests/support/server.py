@@ -12,7 +12,6 @@ from tenuto.api.service import Api
 from tenuto.env import MINUTE
 from tenuto.node.node import run_node
 from tenuto.store.sqlite import SqliteStore
-from tenuto.wire import pb
 from tenuto.wire.service import Caller
 
 _BY_NAME = {path.rpartition("/")[2]: route.method for path, route in ROUTES.items()}
@@ -47,7 +46,8 @@ class Server:
 
     async def call(self, name, /, *, timeout=MINUTE, caller=None, **fields):
         """A Cadence call, through its wire format. The domain is filled in."""
-        method, request_type = _BY_NAME[name], getattr(pb, f"{name}Request")
+        method = _BY_NAME[name]
+        request_type = type(method.request.parse(b""))
         if "domain" in request_type.DESCRIPTOR.fields_by_name:
             fields.setdefault("domain", "default")
         request = method.request.parse(method.request.encode(request_type(**fields)))

@@ -1,7 +1,11 @@
 """What the server says about itself."""
 
+from typing import Any
+
 from tenuto.api.call import Call
-from tenuto.wire import pb
+from tenuto.wire import admin, pb
+
+_VERSIONS = {"go_sdk": "1.7.0", "java_sdk": "1.5.0"}  # The newest feature versions that we know.
 
 
 async def health(call: Call, _: pb.HealthRequest) -> pb.HealthResponse:
@@ -11,6 +15,14 @@ async def health(call: Call, _: pb.HealthRequest) -> pb.HealthResponse:
 
 
 async def info(_call: Call, _: pb.GetClusterInfoRequest) -> pb.GetClusterInfoResponse:
-    # The newest feature versions that the server knows, as Cadence reports them.
-    versions = pb.SupportedClientVersions(go_sdk="1.7.0", java_sdk="1.5.0")
-    return pb.GetClusterInfoResponse(supported_client_versions=versions)
+    return pb.GetClusterInfoResponse(supported_client_versions=_VERSIONS)
+
+
+async def describe(call: Call, _: Any) -> Any:
+    """cadence-web offers its search only if it finds this feature."""
+    backend = {"backend": call.engine.store.backend}
+    search = {"features": [{"key": "advancedVisibilityEnabled", "enabled": True}]}
+    return admin.DescribeClusterResponse(
+        supported_client_versions=_VERSIONS,
+        persistence_info={"historyStore": backend, "visibilityStore": backend | search},
+    )

@@ -4,6 +4,7 @@ from tenuto.api.call import Call
 from tenuto.core import domains
 from tenuto.wire import pb
 from tenuto.wire.errors import NotFound
+from tenuto.wire.values import page_size
 
 _PAGE = 1000
 
@@ -22,7 +23,7 @@ async def describe(call: Call, request: pb.DescribeDomainRequest) -> pb.Describe
 
 
 async def list_all(call: Call, request: pb.ListDomainsRequest) -> pb.ListDomainsResponse:
-    size = request.page_size if 0 < request.page_size < _PAGE else _PAGE
+    size = page_size(request.page_size, _PAGE)
     rest = [d for d in call.engine.domains.listed() if d.id.encode() > request.next_page_token]
     return pb.ListDomainsResponse(
         domains=[domain.record for domain in rest[:size]],
@@ -46,3 +47,18 @@ async def deprecate(call: Call, request: pb.DeprecateDomainRequest) -> pb.Deprec
 async def delete(call: Call, request: pb.DeleteDomainRequest) -> pb.DeleteDomainResponse:
     await call.engine.domains.change(request.name, domains.delete)
     return pb.DeleteDomainResponse()
+
+
+async def failover(call: Call, request: pb.FailoverDomainRequest) -> pb.FailoverDomainResponse:
+    record = await call.engine.domains.change(
+        request.domain_name, lambda old: domains.fail_over(old, request)
+    )
+    return pb.FailoverDomainResponse(domain=record)
+
+
+async def failover_history(
+    call: Call, request: pb.ListFailoverHistoryRequest
+) -> pb.ListFailoverHistoryResponse:
+    """With one cluster, a domain has never moved."""
+    call.engine.domains.with_id(request.filters.domain_id)
+    return pb.ListFailoverHistoryResponse()

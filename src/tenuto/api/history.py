@@ -13,6 +13,7 @@ from tenuto.env import MILLISECOND
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import BadRequest, DeadlineExceeded
 from tenuto.wire.messages import DecisionTask
+from tenuto.wire.values import page_size
 
 _MARGIN = 50 * MILLISECOND
 
@@ -73,8 +74,8 @@ async def get(
         run_id, data = await close_event(call, target, wait=wait)
         token = PageToken(run_id, 1, 1) if wait and not data else None
     else:
-        size = request.page_size if 0 < request.page_size < limits.PAGE_EVENTS else 0
-        data, token = await _page(call, target, token, size or limits.PAGE_EVENTS, wait)
+        size = page_size(request.page_size, limits.PAGE_EVENTS)
+        data, token = await _page(call, target, token, size, wait)
 
     response = pb.GetWorkflowExecutionHistoryResponse(
         history=pb.History(),  # Go reads it unchecked, so it is present even when empty.

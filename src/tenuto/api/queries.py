@@ -1,7 +1,8 @@
 """Queries, and workers' answers to those that came as tasks of their own."""
 
+from tenuto.api import history
 from tenuto.api.call import Call
-from tenuto.core import checks
+from tenuto.core import checks, diagnostics
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
 from tenuto.env import MILLISECOND, SECOND
@@ -41,6 +42,11 @@ async def query(call: Call, request: pb.QueryWorkflowRequest) -> pb.QueryWorkflo
         )
     ):
         return pb.QueryWorkflowResponse(query_rejected={"close_status": status})
+    if status and asked.query_type == diagnostics.QUERY and call.domain.name == diagnostics.DOMAIN:
+        _, closing = await history.close_event(call, target, wait=False)
+        event = pb.History.FromString(closing).events[0]
+        report = event.workflow_execution_completed_event_attributes.result
+        return pb.QueryWorkflowResponse(query_result=report)
     if not decided:
         why = "closed first" if status else "has no worker yet" if deciding else "has yet to begin"
         raise QueryFailed(

@@ -13,12 +13,16 @@ from tenuto.api import (
     leases,
     polls,
     queries,
+    repairs,
+    schedules,
+    search,
     task_lists,
     workflows,
 )
 from tenuto.api.call import Call
+from tenuto.core import schedules as rules
 from tenuto.core import tokens
-from tenuto.wire import methods, pb
+from tenuto.wire import admin, methods, pb
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.methods import Method
 
@@ -40,6 +44,10 @@ def _domain(call: Call, request: Any) -> None:
 
 def _start_request(call: Call, request: Any) -> None:
     _domain(call, request.start_request)
+
+
+def _wrapped(locate: Locator) -> Locator:
+    return lambda call, outer: locate(call, outer.request)
 
 
 def _bare_token(call: Call, token: bytes) -> None:
@@ -67,6 +75,14 @@ def _reports(name: str, report: activities.Report) -> list[Route]:
     ]
 
 
+def _list(name: str, query_of: Any) -> Route:
+    return _cadence(name, _domain, search.lister(query_of, getattr(pb, f"{name}Response")), True)
+
+
+def _schedule(name: str, transition: Any) -> Route:
+    return _cadence(name, _domain, schedules.changer(transition, getattr(pb, f"{name}Response")))
+
+
 _ROUTES = [
     _cadence("RegisterDomain", None, domains.register),
     _cadence("DescribeDomain", None, domains.describe),
@@ -74,10 +90,18 @@ _ROUTES = [
     _cadence("UpdateDomain", None, domains.update),
     _cadence("DeprecateDomain", None, domains.deprecate),
     _cadence("DeleteDomain", None, domains.delete),
+    _cadence("FailoverDomain", None, domains.failover),
+    _cadence("ListFailoverHistory", None, domains.failover_history),
     _cadence("Health", None, cluster.health),
     _cadence("GetClusterInfo", None, cluster.info),
     _cadence("StartWorkflowExecution", _domain, workflows.start),
     _cadence("SignalWithStartWorkflowExecution", _start_request, workflows.signal_with_start),
+    _cadence("StartWorkflowExecutionAsync", _wrapped(_domain), workflows.start_async),
+    _cadence(
+        "SignalWithStartWorkflowExecutionAsync",
+        _wrapped(_start_request),
+        workflows.signal_with_start_async,
+    ),
     _cadence("SignalWorkflowExecution", _domain, workflows.signal),
     _cadence("RequestCancelWorkflowExecution", _domain, workflows.cancel),
     _cadence("TerminateWorkflowExecution", _domain, workflows.terminate),
@@ -87,6 +111,26 @@ _ROUTES = [
     _cadence("QueryWorkflow", _domain, queries.query, parks=True),
     _cadence("RespondQueryTaskCompleted", _token, queries.answered),
     _cadence("DescribeTaskList", _domain, task_lists.describe),
+    _cadence("GetTaskListsByDomain", _domain, task_lists.by_domain),
+    _cadence("ListTaskListPartitions", _domain, task_lists.partitions),
+    _cadence("ResetWorkflowExecution", _domain, repairs.reset),
+    _cadence("RefreshWorkflowTasks", _domain, repairs.refresh),
+    _cadence("DiagnoseWorkflowExecution", _domain, repairs.diagnose),
+    _list("ListWorkflowExecutions", search.by_query),
+    _list("ScanWorkflowExecutions", search.unordered),
+    _list("ListOpenWorkflowExecutions", search.open_runs),
+    _list("ListClosedWorkflowExecutions", search.closed_runs),
+    _cadence("ListArchivedWorkflowExecutions", _domain, search.archived),
+    _cadence("CountWorkflowExecutions", _domain, search.count, parks=True),
+    _cadence("GetSearchAttributes", None, search.known_attributes),
+    _cadence("CreateSchedule", _domain, schedules.create),
+    _cadence("DescribeSchedule", _domain, schedules.describe),
+    _cadence("ListSchedules", _domain, schedules.list_all),
+    _cadence("DeleteSchedule", _domain, schedules.delete),
+    _schedule("UpdateSchedule", rules.update),
+    _schedule("PauseSchedule", rules.pause),
+    _schedule("UnpauseSchedule", rules.unpause),
+    _schedule("BackfillSchedule", rules.backfill),
     _cadence("PollForDecisionTask", _domain, polls.cadence_decision, parks=True),
     _cadence("PollForActivityTask", _domain, polls.cadence_activity, parks=True),
     _cadence("RespondDecisionTaskCompleted", _token, decisions.completed),
@@ -96,6 +140,9 @@ _ROUTES = [
     *_reports("RespondActivityTaskFailed", activities.failed),
     *_reports("RespondActivityTaskCanceled", activities.canceled),
     *_reports("RecordActivityTaskHeartbeat", activities.heartbeat),
+    Route(admin.ADD_SEARCH_ATTRIBUTE, None, search.add_attributes),
+    Route(admin.DESCRIBE_CLUSTER, None, cluster.describe),
+    Route(methods.PREVIEW_RESET, _domain, repairs.preview_reset),
     Route(methods.EXECUTE, _domain, workflows.execute, parks=True),
     Route(methods.POLL_DECISIONS, _domain, polls.decisions, parks=True),
     Route(methods.POLL_ACTIVITIES, _domain, polls.activities, parks=True),

@@ -1,5 +1,7 @@
 """Starting, signalling, stopping and describing workflows."""
 
+import contextlib
+
 from tenuto.api import history
 from tenuto.api.call import Call
 from tenuto.core import checks, closing, describe, requests, starts
@@ -7,12 +9,13 @@ from tenuto.core.runs import Started
 from tenuto.core.workflow import Turn, cancel_key, signal_key, start_key
 from tenuto.engine.runs import Target
 from tenuto.wire import pb
+from tenuto.wire.errors import WorkflowExists
 from tenuto.wire.messages import Outcome
 from tenuto.wire.values import optional, recast
 
 
 async def _start(call: Call, request: pb.StartWorkflowExecutionRequest) -> str:
-    starts.check(request)
+    starts.check(request, call.engine.domains.search_kinds)
     checks.uuid(request.request_id, "request id")
     target = Target(call.domain, request.workflow_id, "", start_key(request.request_id))
     return await call.engine.runs.update(target, starts.start, request)
@@ -35,11 +38,28 @@ async def signal_with_start(
     call: Call, request: pb.SignalWithStartWorkflowExecutionRequest
 ) -> pb.SignalWithStartWorkflowExecutionResponse:
     spec = request.start_request
-    starts.check(spec)
+    starts.check(spec, call.engine.domains.search_kinds)
     requests.check_signal(request.signal_name, request.signal_input)
     target = Target(call.domain, spec.workflow_id, "", signal_key(spec.request_id))
     run_id = await call.engine.runs.update(target, starts.signal_with_start, request)
     return pb.SignalWithStartWorkflowExecutionResponse(run_id=run_id)
+
+
+async def start_async(
+    call: Call, request: pb.StartWorkflowExecutionAsyncRequest
+) -> pb.StartWorkflowExecutionAsyncResponse:
+    """A start costs no more than a queue's write would, so it needs no broker."""
+    with contextlib.suppress(WorkflowExists):
+        await _start(call, request.request)
+    return pb.StartWorkflowExecutionAsyncResponse()
+
+
+async def signal_with_start_async(
+    call: Call, request: pb.SignalWithStartWorkflowExecutionAsyncRequest
+) -> pb.SignalWithStartWorkflowExecutionAsyncResponse:
+    with contextlib.suppress(WorkflowExists):
+        await signal_with_start(call, request.request)
+    return pb.SignalWithStartWorkflowExecutionAsyncResponse()
 
 
 async def signal(

@@ -4,7 +4,7 @@ A buffered event is applied when it arrives, with the id `BUFFERED`.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 from tenuto.core import retry, search_attributes
 from tenuto.core.run import SEED, Run
@@ -20,7 +20,10 @@ from tenuto.core.state import (
     message_id,
 )
 from tenuto.wire import pb
-from tenuto.wire.values import instant, span
+from tenuto.wire.values import instant, recast, span
+
+_DIE_WITH_SENDER = (Errand.SIGNAL, Errand.CANCEL, Errand.ADMIT)  # Duties to children do not.
+_CLUSTER: Final = "active_cluster_selection_policy"
 
 
 def apply(run: Run, event_id: int, time: int, attributes: Any) -> None:
@@ -47,6 +50,10 @@ def _started(run: Run, _: int, time: int, a: pb.WorkflowExecutionStartedEventAtt
         facts.parent = Parent(
             info.domain_id, info.domain_name, parent.workflow_id, parent.run_id, info.initiated_id
         )
+    run.summary = b""
+    if facts.parent or a.cron_schedule or a.HasField("memo") or a.HasField(_CLUSTER):
+        listed = recast(a, pb.WorkflowExecutionInfo, task_list="", search_attributes=None)
+        run.summary = listed.SerializeToString()
     if a.cron_schedule or a.HasField("retry_policy"):
         run.set_part(SEED, a.SerializeToString())
     if a.HasField("search_attributes"):
@@ -80,8 +87,12 @@ def _decision_completed(
         search_attributes.note_binary(run, a.binary_checksum, event_id, time)
 
 
-def _decision_ended(run: Run, *_: object) -> None:
+def _decision_ended(run: Run, _: int, time: int, a: Any) -> None:
     run.end_decision()
+    if a.new_run_id:  # A reset.
+        run.facts.reset_at = time
+        run.facts.request_id = a.request_id
+        run.facts.times_out_at = time + run.facts.execution_timeout
 
 
 def _activity_scheduled(
@@ -201,8 +212,7 @@ def _closed(status: int) -> _Effect:
         run.end_decision()
         run.set_part(SEED, None)
         for item in list(run.items.values()):
-            # Signals and cancels die with their sender. Its duties to its children do not.
-            if not isinstance(item, Message) or item.errand in (Errand.SIGNAL, Errand.CANCEL):
+            if not isinstance(item, Message) or item.errand in _DIE_WITH_SENDER:
                 run.drop(item.id)
 
     return effect

@@ -79,7 +79,7 @@ class _Checker:
     def domain(self, name: str) -> str:
         checks.length(name, "domain")
         try:
-            return self.turn.find_domain(name).name if name else self.turn.domain.name
+            return self.turn.catalog.named(name).name if name else self.turn.domain.name
         except NotFound as error:
             raise Internal(str(error)) from None
 
@@ -135,7 +135,7 @@ class _Checker:
     def upsert(self, a: pb.UpsertWorkflowSearchAttributesDecisionAttributes) -> None:
         if not a.search_attributes.indexed_fields:
             raise BadRequest("The upsert has no search attributes.")
-        search_attributes.check(a.search_attributes)
+        search_attributes.check(a.search_attributes, self.turn.catalog.search_kinds)
 
     def cancel_external(self, a: Any) -> None:
         checks.execution(a.workflow_execution)
@@ -150,7 +150,7 @@ class _Checker:
         facts = self.run.facts
         checks.name(a.workflow_type.name, "workflow type")
         self.task_list(a)
-        checks.new_run(a)
+        checks.new_run(a, self.turn.catalog.search_kinds)
         if span(a.execution_start_to_close_timeout) <= 0:
             a.execution_start_to_close_timeout.CopyFrom(duration(facts.execution_timeout))
         if span(a.task_start_to_close_timeout) <= 0:

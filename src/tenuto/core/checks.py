@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from tenuto.core import cron, retry, search_attributes
+from tenuto.search.attributes import Kinds
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import BadRequest
 
@@ -65,6 +66,7 @@ def new_run(
     spec: pb.StartWorkflowExecutionRequest
     | pb.StartChildWorkflowExecutionDecisionAttributes
     | pb.ContinueAsNewWorkflowExecutionDecisionAttributes,
+    kinds: Kinds,
 ) -> None:
     """What every way of starting a run has in common."""
     has = spec.HasField
@@ -79,4 +81,4 @@ def new_run(
     if spec.cron_overlap_policy:
         enum(spec.cron_overlap_policy, pb.CronOverlapPolicy, "cron overlap policy")
     if has("search_attributes"):
-        search_attributes.check(spec.search_attributes)
+        search_attributes.check(spec.search_attributes, kinds)

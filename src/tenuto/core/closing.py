@@ -16,16 +16,30 @@ _Continued = pb.WorkflowExecutionContinuedAsNewEventAttributes
 
 
 def close(turn: Turn, run: Run, event: Attributes) -> None:
-    """End the run with this event, and post what its children and parent must hear."""
-    children = [child for child in run.each(Child) if child.run_id]
+    """End the run with this event, and post what must follow. A successor carries on its chain."""
+    children = [child for child in run.each(Child) if child.run_id] if run.items else []
     event_id = events.record(run, event)
     run.live.delete_at = run.now + turn.domain.retention
     run.live.sticky_list = ""
     for child in children:
         apply_close_policy(run, child)
-    parent = run.facts.parent
-    if parent and not isinstance(event, _Continued):
-        run.put(Message(Errand.REPORT, event_id, parent.domain, parent.workflow_id, parent.run_id))
+    if run.facts.parent and not run.live.successor:
+        report_to_parent(run)
+    if (seat := run.live.seat) and not run.live.successor:
+        run.put(Message(Errand.LEAVE, event_id, turn.domain.name, seat.workflow_id, seat.run_id))
+
+
+def report_to_parent(run: Run) -> None:
+    if parent := run.parent:
+        close_id = run.facts.next_event_id - 1
+        run.put(Message(Errand.REPORT, close_id, parent.domain, parent.workflow_id, parent.run_id))
+
+
+def hand_over(run: Run, successor: Run) -> None:
+    """Pass on what belongs to the chain."""
+    old, new = run.live, successor.live
+    new.adopter, new.seat = old.adopter, old.seat
+    new.held = old.held and successor.unbegun  # A child may time out before it is released.
 
 
 def apply_close_policy(run: Run, child: Child) -> None:
@@ -135,7 +149,7 @@ def _repeat(
 def _continue(
     turn: Turn, run: Run, started: Started, backoff: int, jitter: int, completed_id: int
 ) -> None:
-    next_id = turn.env.new_id()
+    next_id = run.live.successor = turn.env.new_id()
     event = recast(
         started,
         _Continued,
@@ -157,9 +171,9 @@ def _continue(
         request_id=turn.env.new_id(),
         continued_execution_run_id=run.run_id,
         first_execution_run_id=run.facts.first_run_id,
-        parent_execution_info=run.facts.parent and run.facts.parent.info(),
+        parent_execution_info=run.parent and run.parent.info(),
         prev_auto_reset_points=points if points.points else None,
     )
     successor = runs.create(turn, next_id, started, backoff, jitter)
-    successor.live.held = run.live.held  # A child may time out before its parent releases it.
+    hand_over(run, successor)
     runs.begin(successor)

@@ -47,6 +47,17 @@ class Cron:
         firing = next(CronSim(self.fields, datetime.fromtimestamp(time // SECOND, self.zone)), None)
         return None if firing is None else int(firing.timestamp()) * SECOND
 
+    def first_from(self, time: int) -> int | None:
+        """The first firing at `time` or later. An interval counts from `time`."""
+        return time + -time % SECOND if self.every else self.after(time - 1)
+
+    def last_before(self, firing: int, time: int) -> int:
+        """The last firing before `time`, given one that is."""
+        if self.every:
+            return time - 1 - (time - 1 - firing) % self.every
+        start = datetime.fromtimestamp(-(-time // SECOND), self.zone)
+        return int(next(CronSim(self.fields, start, reverse=True)).timestamp()) * SECOND
+
     def wait(self, previous: int, now: int, *, catch_up: bool) -> int | None:
         """From `now` to the firing after `previous`. A missed one is run at once, or skipped."""
         firing = self.after(previous)

@@ -6,7 +6,7 @@ when they reach the top, so finding the next one does not depend on how many are
 
 import heapq
 
-from tenuto.core import activities, closing, decisions, events, runs
+from tenuto.core import activities, closing, decisions, events, firing, runs
 from tenuto.core.run import Run
 from tenuto.core.state import Activity, Decision, Item, Timer
 from tenuto.core.workflow import Turn
@@ -76,6 +76,8 @@ def next_wake(run: Run, now: int) -> int:
     at = min(at, facts.times_out_at, _first_item(run)[0])
     if run.decision is not None:
         return min(at, _of_decision(run, run.decision))
+    if run.live.schedule is not None:
+        return min(at, run.live.schedule.wake_at() or _NEVER)
     if run.unbegun and not run.live.held:
         return min(at, facts.started_at + facts.backoff)
     return at
@@ -92,6 +94,8 @@ def wake(turn: Turn, run: Run, leases_from: int) -> None:
     if facts.times_out_at <= run.now:
         closing.time_out(turn, run)
         return
+    if run.live.schedule is not None:
+        firing.advance(turn, run)
     runs.begin(run)
     while _first_item(run)[0] <= run.now:
         item = run.items[heapq.heappop(run.deadlines)[1]]

@@ -9,15 +9,20 @@ from tenuto.wire import pb
 from tenuto.wire.values import duration, optional, payload, recast, timestamp
 
 
+def execution_status(run: Run) -> int:
+    if run.facts.status:
+        return run.facts.status + pb.WORKFLOW_EXECUTION_STATUS_STARTED  # The enums run in step.
+    pending = run.unbegun and not run.live.schedule
+    return pb.WORKFLOW_EXECUTION_STATUS_PENDING if pending else pb.WORKFLOW_EXECUTION_STATUS_STARTED
+
+
+def execution_time(run: Run) -> int:
+    return run.facts.reset_at or run.facts.started_at + run.facts.backoff
+
+
 def describe(turn: Turn, run_id: str, started: Started) -> pb.DescribeWorkflowExecutionResponse:
     run = turn.run(run_id)
     facts = run.facts
-    if facts.status:
-        status = facts.status + pb.WORKFLOW_EXECUTION_STATUS_STARTED  # The enums run in step.
-    elif run.unbegun:
-        status = pb.WORKFLOW_EXECUTION_STATUS_PENDING
-    else:
-        status = pb.WORKFLOW_EXECUTION_STATUS_STARTED
     info = recast(
         started,
         pb.WorkflowExecutionInfo,
@@ -27,13 +32,14 @@ def describe(turn: Turn, run_id: str, started: Started) -> pb.DescribeWorkflowEx
         type=started.workflow_type,
         task_list=facts.task_list,
         task_list_info=started.task_list,
-        start_time=timestamp(facts.started_at),
-        execution_time=timestamp(facts.started_at + facts.backoff),
-        scheduled_execution_time=timestamp(facts.started_at + facts.backoff),
+        start_time=timestamp(facts.reset_at or facts.started_at),
+        execution_time=timestamp(execution_time(run)),
+        scheduled_execution_time=timestamp(execution_time(run)),
         update_time=timestamp(run.live.updated_at),
         close_time=timestamp(facts.closed_at),
         close_status=facts.status,
-        execution_status=status,
+        execution_status=execution_status(run),
+        parent_execution_info=run.parent and run.parent.info(),
         history_length=facts.next_event_id - 1,
         memo=optional(started, "memo"),
         search_attributes=search_attributes.current(run),

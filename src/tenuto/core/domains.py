@@ -107,6 +107,19 @@ def update(old: pb.Domain, request: pb.UpdateDomainRequest, now: int) -> pb.Doma
     return _checked(record)
 
 
+def fail_over(old: pb.Domain, request: pb.FailoverDomainRequest) -> pb.Domain:
+    """Only this cluster can be the target, and a failover to the active cluster changes nothing."""
+    if not old.is_global_domain:
+        raise BadRequest(f"The domain {old.name} is local, so it cannot fail over.")
+    if not (request.domain_active_cluster_name or request.HasField("active_clusters")):
+        raise BadRequest("A failover needs the cluster that is to be active.")
+    target = request.domain_active_cluster_name or CLUSTER
+    _checked(
+        recast(old, pb.Domain, active_cluster_name=target, active_clusters=request.active_clusters)
+    )
+    return old
+
+
 def deprecate(old: pb.Domain) -> pb.Domain:
     return recast(old, pb.Domain, status=pb.DOMAIN_STATUS_DEPRECATED)
 

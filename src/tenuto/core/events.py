@@ -3,14 +3,14 @@
 Event ids have no gaps, and nothing comes between a decision's start and its end.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from google.protobuf.message import Message
 
 from tenuto.core.apply import apply
 from tenuto.core.run import Run
-from tenuto.core.state import BUFFERED, Activity, Child, Facts, Live
+from tenuto.core.state import BUFFERED, Activity, Child, Facts
 from tenuto.env import SECOND
 from tenuto.wire import limits, pb
 from tenuto.wire.values import attributes, instant
@@ -141,12 +141,9 @@ class CorruptHistory(Exception):
     pass
 
 
-def rebuild(run_id: str, history: Iterable[pb.HistoryEvent]) -> Run:
-    """The run that these events alone give."""
-    run = Run(run_id, Facts(), Live())
-    for event in history:
-        expected = _count(run.facts, event.version)
-        if event.event_id != expected:
-            raise CorruptHistory(f"Run {run_id} has event {event.event_id} at place {expected}.")
-        apply(run, expected, instant(event.event_time), attributes(event))
-    return run
+def replay(run: Run, event: pb.HistoryEvent) -> None:
+    """Apply an event that is already in history. A blank run and all its events give the run."""
+    expected = _count(run.facts, event.version)
+    if event.event_id != expected:
+        raise CorruptHistory(f"Run {run.run_id} has event {event.event_id} at place {expected}.")
+    apply(run, expected, instant(event.event_time), attributes(event))

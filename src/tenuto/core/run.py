@@ -1,7 +1,9 @@
 """A run in memory: its state, the indexes over it, and what changed since it was last saved."""
 
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from tenuto.core.state import (
     Activity,
@@ -10,6 +12,7 @@ from tenuto.core.state import (
     Item,
     Live,
     Message,
+    Parent,
     Receiver,
     Task,
     Ticket,
@@ -23,6 +26,7 @@ ItemT = TypeVar("ItemT", bound=Item)
 SEED = "seed"  # The started event's attributes, for a run that may be retried or has a cron.
 SEARCH_ATTRIBUTES = "search"
 RESET_POINTS = "resets"
+SCHEDULE = "schedule"
 
 
 def heartbeat_part(activity: Activity) -> str:
@@ -47,6 +51,7 @@ class Run:
         "events",
         "facts",
         "items",
+        "lane",
         "live",
         "now",
         "outbox",
@@ -54,6 +59,7 @@ class Run:
         "parts",
         "run_id",
         "stamp",
+        "summary",
         "timer_ids",
         "version",
     )
@@ -72,6 +78,7 @@ class Run:
         self.activity_ids: dict[str, int] = {}
         self.timer_ids: dict[str, int] = {}
         self.outbox: dict[Receiver, dict[int, Message]] = {}  # In order, for each receiver.
+        self.lane: Any = None  # See `lanes.of`.
         self.deadlines: list[tuple[int, int]] = []  # A heap of (time, item id); see `deadlines`.
 
         self.now = 0
@@ -83,6 +90,7 @@ class Run:
         self.changed_items: dict[int, None] = {}  # An ordered set, like the next.
         self.changed_parts: dict[str, None] = {}
         self.dequeued: list[Ticket] = []
+        self.summary: bytes | None = None  # Of a new run: what its listing takes from its start.
 
     def begin(self, now: int, version: int) -> None:
         """Set the time of the transitions that follow. A run's time never goes back."""
@@ -103,6 +111,15 @@ class Run:
     def unbegun(self) -> bool:
         """Whether its first decision has yet to be scheduled."""
         return self.decision is None and not self.facts.previous_started_id
+
+    @property
+    def parent(self) -> Parent | None:
+        """The run that waits for this one: the one that started it, or a reset of that."""
+        parent, adopter = self.facts.parent, self.live.adopter
+        return replace(parent, run_id=adopter[1]) if parent and adopter else parent
+
+    def branch_of(self, event_id: int) -> str:
+        return next(name for first, name in reversed(self.live.branches) if first <= event_id)
 
     def touch(self) -> None:
         self.dirty = True

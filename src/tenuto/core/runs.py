@@ -4,6 +4,7 @@ from google.protobuf.message import Message
 
 from tenuto.core import decisions, events
 from tenuto.core.run import Run
+from tenuto.core.state import Facts, Live
 from tenuto.core.workflow import Turn
 from tenuto.env import MILLISECOND
 from tenuto.wire import limits, pb
@@ -28,7 +29,7 @@ def draw_jitter(turn: Turn, jitter: int) -> int:
 
 def create(turn: Turn, run_id: str, started: Started, backoff: int, jitter: int) -> Run:
     """Record the started event. The first decision waits for `begin`."""
-    run = turn.new_run(run_id)
+    run = turn.add(Run(run_id, Facts(), Live([(1, run_id)])))
     run.live.jitter = jitter
     started.original_execution_run_id = run_id
     started.first_execution_run_id = started.first_execution_run_id or run_id

@@ -1,50 +1,49 @@
 """A run's search attributes, and the reset points that go with its binary checksums."""
 
-from datetime import datetime
+from collections.abc import Mapping
 
 import msgspec
 
 from tenuto.core.run import RESET_POINTS, SEARCH_ATTRIBUTES, Run
-from tenuto.core.state import Child, Message
+from tenuto.search import attributes
+from tenuto.search.attributes import Kinds
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.values import timestamp
 
-_KINDS: dict[str, type] = {
-    "BinaryChecksums": str,
-    "CadenceChangeVersion": str,
-    "CustomBoolField": bool,
-    "CustomDatetimeField": datetime,
-    "CustomDomain": str,
-    "CustomDoubleField": float,
-    "CustomIntField": int,
-    "CustomKeywordField": str,
-    "CustomStringField": str,
-    "Operator": str,
-}
-_DECODERS = {
-    key: msgspec.json.Decoder(kind | list[kind] | None)  # type: ignore[valid-type]
-    for key, kind in _KINDS.items()
-}
 
-
-def check(attributes: pb.SearchAttributes) -> None:
-    fields = attributes.indexed_fields
+def check(given: pb.SearchAttributes, kinds: Kinds) -> None:
+    fields = given.indexed_fields
     if len(fields) > limits.SEARCH_KEYS:
-        raise BadRequest(f"{len(fields)} search attributes are above the {limits.SEARCH_KEYS}.")
+        raise BadRequest(f"A run may have at most {limits.SEARCH_KEYS} search attributes.")
     if sum(len(key) + len(value.data) for key, value in fields.items()) > limits.SEARCH_BYTES:
         raise BadRequest(f"The search attributes are above {limits.SEARCH_BYTES} bytes in all.")
     for key, value in fields.items():
-        if key not in _DECODERS:
+        if key in attributes.SYSTEM:
+            raise BadRequest(f"The server sets the search attribute {key}.")
+        if key not in kinds:
             raise BadRequest(
-                f"{key!r} is not a search attribute that can be set. Use: {', '.join(_KINDS)}."
+                f"There is no search attribute {key!r}. "
+                "Add it: tenuto admin cluster add-search-attr"
             )
         if len(value.data) > limits.SEARCH_VALUE_BYTES:
             raise BadRequest(f"Search attribute {key} is above {limits.SEARCH_VALUE_BYTES} bytes.")
         try:
-            _DECODERS[key].decode(value.data)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            attributes.values(kinds[key], value.data)
+        except ValueError as error:
             raise BadRequest(f"Search attribute {key} has a bad value: {error}.") from None
+
+
+def check_new_kinds(new: Mapping[str, int], kinds: Kinds) -> None:
+    if not new:
+        raise BadRequest("No search attribute was given.")
+    for name, kind in new.items():
+        if not attributes.NAME.fullmatch(name) or len(name) > limits.NAME_BYTES:
+            raise BadRequest(f"The attribute {name!r} may have only letters, digits, _ and -.")
+        if kind not in list(attributes.Kind):
+            raise BadRequest(f"The type of the attribute {name} is not set, or not known.")
+        if name in attributes.SYSTEM or kinds.get(name, kind) != kind:
+            raise BadRequest(f"The attribute {name} exists, and its type cannot change.")
 
 
 def current(run: Run) -> pb.SearchAttributes:
@@ -76,7 +75,7 @@ def note_binary(run: Run, checksum: str, completed_id: int, time: int) -> None:
         run_id=run.run_id,
         first_decision_completed_id=completed_id,
         created_time=timestamp(time),
-        resettable=not any(isinstance(item, Child | Message) for item in run.items.values()),
+        resettable=True,
     )
     run.set_part(RESET_POINTS, points.SerializeToString())
     checksums = msgspec.json.encode([point.binary_checksum for point in points.points])

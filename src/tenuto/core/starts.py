@@ -4,12 +4,15 @@ from tenuto.core import checks, closing, cron, requests, runs
 from tenuto.core.run import Run
 from tenuto.core.runs import Started
 from tenuto.core.workflow import Turn, signal_key, start_key
+from tenuto.search.attributes import Kinds
 from tenuto.wire import pb
 from tenuto.wire.errors import BadRequest, WorkflowExists
 from tenuto.wire.values import FOREVER, duration, instant, optional, recast, span
 
+SCHEDULE_PREFIX = "cadence-scheduler:"
 
-def check(request: pb.StartWorkflowExecutionRequest) -> None:
+
+def check(request: pb.StartWorkflowExecutionRequest, kinds: Kinds) -> None:
     checks.name(request.workflow_id, "workflow id")
     checks.name(request.workflow_type.name, "workflow type")
     checks.task_list(request.task_list.name)
@@ -22,7 +25,7 @@ def check(request: pb.StartWorkflowExecutionRequest) -> None:
     if span(request.delay_start) < 0 or span(request.jitter_start) < 0:
         raise BadRequest("The start's delay and jitter must not be negative.")
     checks.enum(request.workflow_id_reuse_policy, pb.WorkflowIdReusePolicy, "id reuse policy")
-    checks.new_run(request)
+    checks.new_run(request, kinds)
 
 
 def start(turn: Turn, request: pb.StartWorkflowExecutionRequest) -> str:
@@ -80,10 +83,18 @@ def _earlier_start(turn: Turn, request_id: str) -> str | None:
     return turn.workflow.seen(start_key(request_id))
 
 
-def create(turn: Turn, request: pb.StartWorkflowExecutionRequest, started: Started) -> Run:
+def create(
+    turn: Turn,
+    request: pb.StartWorkflowExecutionRequest,
+    started: Started,
+    *,
+    for_schedule: bool = False,
+) -> Run:
     """Create a run if the id's reuse policy allows it. Its first decision is not scheduled."""
     if not turn.domain.takes_starts:
         raise BadRequest(f"The domain {turn.domain.name} is deprecated, and starts no workflows.")
+    if turn.workflow.workflow_id.startswith(SCHEDULE_PREFIX) and not for_schedule:
+        raise BadRequest(f"Workflow ids that start with {SCHEDULE_PREFIX} are for schedules.")
     run_id = turn.env.new_id()
     if current := turn.find():
         _make_way(turn, current, request.workflow_id_reuse_policy, run_id)

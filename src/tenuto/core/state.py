@@ -51,6 +51,45 @@ class Facts(Record):
     cancel_request_id: str | None = None
     status: int = 0  # A `WorkflowExecutionCloseStatus`; zero while open.
     closed_at: int = 0
+    reset_at: int = 0
+
+
+class Seat(Record):
+    """A run's place in a lane, and the entity that keeps the lane."""
+
+    workflow_id: str
+    run_id: str
+    place_id: int
+
+
+class Backfill(Record):
+    id: str
+    start: int
+    end: int
+    overlap: int
+    total: int
+    next_fire: int
+    done: int = 0
+
+
+class Schedule(Record):
+    """How far a schedule has got. What it was told is in a part of its own."""
+
+    updated_at: int
+    next_fire: int = 0
+    due_at: int = 0  # With its jitter.
+    on_time_before: int = 0  # Earlier fires are being caught up with, and do not count as missed.
+    paused: bytes | None = None  # A `SchedulePauseInfo`.
+    backfills: list[Backfill] = []
+    backfill_at: int = 0
+    last_run_at: int = 0
+    runs: int = 0
+    missed: int = 0
+    skipped: int = 0
+
+    def wake_at(self) -> int:
+        due = [at for at in (self.due_at, self.backfill_at) if at and self.paused is None]
+        return min(due, default=0)
 
 
 class Live(Record):
@@ -67,6 +106,13 @@ class Live(Record):
     sticky_list: str = ""
     sticky_timeout: int = 0
     delete_at: int = 0
+    successor: str = ""  # The run that continued it, or was reset in its place.
+    replaces: str = ""  # The run that its reset terminated, whose messages go before its own.
+    generation: int = 0  # How many resets its workflow id had seen when it was made.
+    adopter: tuple[int, str] | None = None  # The generation and id of its parent's run, if reset.
+    seat: Seat | None = None
+    places: int = 0  # How many places its lane has given out.
+    schedule: Schedule | None = None
 
 
 class Ticket(Record):
@@ -157,6 +203,10 @@ class Errand(IntEnum):
     SIGNAL = 4
     CANCEL = 5
     REPORT = 6
+    ADMIT = 7
+    CANCEL_HOLDER = 8
+    TERMINATE_HOLDER = 9
+    LEAVE = 10
 
 
 Receiver = tuple[str, str]
@@ -167,7 +217,7 @@ class Message(Record, tag=4):
     """An entry of the outbox. Its content stays in the event that caused it."""
 
     errand: Errand
-    event_id: int
+    event_id: int  # Or, from a lane, the id of the place.
     domain: str
     workflow_id: str
     run_id: str = ""
@@ -183,10 +233,22 @@ class Message(Record, tag=4):
 
 def message_id(errand: Errand, event_id: int) -> int:
     """Negative, to stay apart from other items; the greater id is delivered first."""
-    return -(event_id * 8 + errand)
+    return -(event_id * 16 + errand)
 
 
-Item = Activity | Timer | Child | Message
+class Place(Record, tag=5):
+    """A holder of a lane, or one that waits to be."""
+
+    id: int
+    workflow_id: str
+    limit: int  # It is admitted while there are fewer holders; zero for always.
+    fire_at: int
+    backfill_id: str
+    holding: bool = False
+    ousted: bool = False
+
+
+Item = Activity | Timer | Child | Message | Place
 
 
 class Head(Record):
@@ -204,6 +266,7 @@ class WorkflowRecord(Record):
 
     current: str = ""
     runs: int = 0  # How many are kept.
+    resets: int = 0
     requests: dict[str, str] = {}  # The latest request keys, and the run that took each.
     spilled: bool = False  # Whether older request keys have rows of their own.
     shared_branches: dict[str, int] = {}  # How many runs use each, beyond the first.

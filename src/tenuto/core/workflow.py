@@ -4,12 +4,13 @@ A workflow id has at most one open run, and that is its current one. Whatever ch
 is committed together, which makes continue-as-new and terminate-if-running atomic.
 """
 
-from collections.abc import Callable
+from typing import Protocol
 
 from tenuto.core.domains import Domain
 from tenuto.core.run import Run
-from tenuto.core.state import Facts, Live, WorkflowRecord
+from tenuto.core.state import WorkflowRecord
 from tenuto.env import Env
+from tenuto.search.attributes import Kinds
 from tenuto.wire.errors import AlreadyCompleted, NotFound
 
 _INLINE_REQUESTS = 8
@@ -21,6 +22,10 @@ def start_key(request_id: str) -> str:
 
 def signal_key(request_id: str) -> str:
     return request_id and f"signal/{request_id}"
+
+
+def reset_key(request_id: str) -> str:
+    return request_id and f"reset/{request_id}"
 
 
 def cancel_key(request_id: str) -> str:
@@ -77,20 +82,29 @@ class Workflow:
         self.dirty = True
 
 
+class Catalog(Protocol):
+    """What the whole cluster shares."""
+
+    search_kinds: Kinds
+
+    def named(self, name: str) -> Domain:
+        """Raises `NotFound`."""
+
+
 class Turn:
-    __slots__ = ("domain", "env", "find_domain", "now", "workflow")
+    __slots__ = ("catalog", "domain", "env", "now", "workflow")
 
     def __init__(
         self,
         workflow: Workflow,
         domain: Domain,
         env: Env,
-        find_domain: Callable[[str], Domain],
+        catalog: Catalog,
     ) -> None:
         self.workflow = workflow
         self.domain = domain
         self.env = env
-        self.find_domain = find_domain
+        self.catalog = catalog
         self.now = env.clock.now()
 
     def find(self, run_id: str = "") -> Run | None:
@@ -115,12 +129,14 @@ class Turn:
             raise AlreadyCompleted(AlreadyCompleted.MESSAGE)
         return run
 
-    def new_run(self, run_id: str) -> Run:
-        """An empty run, which becomes the current one. Its first branch has its id."""
-        run = Run(run_id, Facts(), Live([(1, run_id)]))
+    def add(self, run: Run) -> Run:
+        """Make a new run the current one. It shares all its branches but the last."""
+        record = self.workflow.record
         run.begin(self.now, self.domain.version)
-        self.workflow.runs[run_id] = run
-        self.workflow.record.current = run_id
-        self.workflow.record.runs += 1
+        for _, branch in run.live.branches[:-1]:
+            record.shared_branches[branch] = record.shared_branches.get(branch, 0) + 1
+        self.workflow.runs[run.run_id] = run
+        record.current = run.run_id
+        record.runs += 1
         self.workflow.dirty = True
         return run

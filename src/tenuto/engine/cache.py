@@ -31,6 +31,7 @@ class Entry(Workflow):
         "gone",
         "key",
         "loaded",
+        "lock",
         "pins",
         "saved",
         "shard",
@@ -49,6 +50,7 @@ class Entry(Workflow):
         self.dropped = False
         self.spoiled = False  # To be dropped once its commit in flight has landed.
         self.pins = 0
+        self.lock: asyncio.Event | None = None
         self.size = 0
         # Who waits for the open batch, and for the one in flight. None when it is in neither.
         self.waiters: list[asyncio.Future[bool]] | None = None

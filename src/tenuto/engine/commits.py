@@ -191,13 +191,13 @@ class Commits:
         for run_id, run in entry.runs.items():
             if not run.dirty:
                 continue
+            state = entry.saved.get(run_id)
+            if state is None:
+                state = entry.saved[run_id] = Saved()
             self._observer.sealing(entry, run, writes)
             if run.dequeued:
                 writes += [Dequeue(t.queue, t.position, run_id) for t in run.dequeued]
                 run.dequeued = []
-            state = entry.saved.get(run_id)
-            if state is None:
-                state = entry.saved[run_id] = Saved()
             size += run.buffer_bytes - run.live.history_bytes
             data = state.save(run, writes)
             size += run.live.history_bytes + len(data)

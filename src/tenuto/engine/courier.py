@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterable
 
 from tenuto.core import outbox
+from tenuto.core.letters import Forward, Letter
 from tenuto.core.state import Receiver
 from tenuto.engine.cache import Key
 from tenuto.engine.domains import Domains
@@ -57,8 +58,7 @@ class Courier:
             async with share, self._slots:
                 while route in self._posted:
                     self._posted.remove(route)
-                    while letter := await self._runs.update(sender, outbox.send, *route):
-                        await self._deliver(sender, letter)
+                    await self._drain(sender, route[1])
         except Exception as error:  # The sender's next wake-up posts the route again.
             if not (isinstance(error, ApiError) and error.retryable):
                 log.exception("Cannot deliver a message", extra={"workflow_id": key[1]})
@@ -66,14 +66,25 @@ class Courier:
             self._posted.discard(route)
             del self._tasks[route]
 
-    async def _deliver(self, sender: Target, letter: outbox.Letter) -> None:
-        runs, message = self._runs, letter.message
-        letter.event = attributes(await (await runs.reader(sender)).event(message.event_id))
+    async def _drain(self, sender: Target, receiver: Receiver) -> None:
+        runs, earlier_first = self._runs, True
+        while letter := await runs.update(sender, outbox.send, sender.run_id, receiver):
+            if letter.after and earlier_first:
+                earlier_first = False
+                await self._drain(Target(sender.domain, sender.workflow_id, letter.after), receiver)
+            if letter.needs_event:
+                event = await (await runs.reader(sender)).event(letter.message.event_id)
+                letter.event = attributes(event)
+            await runs.update(sender, outbox.settle, letter, await self._deliver(letter))
+
+    async def _deliver(self, letter: Letter) -> str | None:
         try:
-            domain = self._domains.named(message.domain)
+            domain = self._domains.named(letter.message.domain)
         except NotFound:
-            taker = None
-        else:
-            receiver = Target(domain, message.workflow_id, letter.run_id, letter.request_key)
-            taker = await runs.update(receiver, outbox.receive, letter)
-        await runs.update(sender, outbox.settle, letter, taker)
+            return None
+        while True:
+            receiver = Target(domain, letter.message.workflow_id, letter.run_id, letter.request_key)
+            taker = await self._runs.update(receiver, outbox.receive, letter)
+            if not isinstance(taker, Forward):
+                return taker
+            letter.run_id = taker.run_id

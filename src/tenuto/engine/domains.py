@@ -1,9 +1,11 @@
-"""The domains, all in memory, and written through to the store."""
+"""The domains and the search attributes, all in memory, and written through to the store."""
 
 import asyncio
 from collections.abc import Callable
 
+from tenuto.core import search_attributes
 from tenuto.core.domains import Domain
+from tenuto.search.attributes import DEFAULTS, Kind, Kinds
 from tenuto.store.protocol import DomainRow, Store
 from tenuto.wire import pb
 from tenuto.wire.errors import BadRequest, DomainExists, NotFound, Unavailable
@@ -12,12 +14,15 @@ from tenuto.wire.errors import BadRequest, DomainExists, NotFound, Unavailable
 class Domains:
     def __init__(self, store: Store) -> None:
         self.by_id: dict[str, Domain] = {}
+        self.search_kinds: Kinds = DEFAULTS
         self._by_name: dict[str, Domain] = {}
         self._revisions: dict[str, int] = {}
         self._store = store
         self._turn = asyncio.Lock()
 
     async def load(self) -> None:
+        added = await self._store.attribute_kinds()
+        self.search_kinds = {**DEFAULTS, **{name: Kind(kind) for name, kind in added.items()}}
         rows = await self._store.domains()
         self._revisions = {row.id: row.revision for row in rows}
         self.by_id = {row.id: Domain.of(pb.Domain.FromString(row.data)) for row in rows}
@@ -56,6 +61,14 @@ class Domains:
             if not await self._put(record):
                 raise Unavailable(f"The domain {name} was changed meanwhile. Try again.")
         return record
+
+    async def add_search_attributes(self, kinds: dict[str, int]) -> None:
+        async with self._turn:
+            search_attributes.check_new_kinds(kinds, self.search_kinds)
+            try:
+                await self._store.add_attribute_kinds(kinds)
+            finally:
+                await self.load()
 
     async def _put(self, record: pb.Domain) -> bool:
         revision = self._revisions.get(record.id, 0) + 1

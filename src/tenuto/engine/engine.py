@@ -6,9 +6,10 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, cast
 
 from tenuto.core import deadlines, domains, leases
-from tenuto.core.run import Run
+from tenuto.core.run import RESET_POINTS, Run
 from tenuto.core.state import Message
 from tenuto.core.workflow import Turn
+from tenuto.engine import listings
 from tenuto.engine.cache import Entry
 from tenuto.engine.commits import Commits
 from tenuto.engine.courier import Courier
@@ -16,6 +17,7 @@ from tenuto.engine.domains import Domains
 from tenuto.engine.matching import Matching
 from tenuto.engine.parking import Parking
 from tenuto.engine.queries import Queries
+from tenuto.engine.resets import Resets
 from tenuto.engine.runs import Runs, Target
 from tenuto.engine.settings import Settings
 from tenuto.engine.wakeups import Wakeups
@@ -39,7 +41,8 @@ class Engine:
         self.runs = Runs(store, env, self.domains, self.commits, self.parking)
         self.matching = Matching(store, env, settings, self.runs, self.commits, self.parking)
         self.queries = Queries(env, self.runs, self.matching, self.parking)
-        self._wakeups = Wakeups(store, env, settings, self._wake)
+        self.resets = Resets(env, self.runs, self.domains, self.spawn)
+        self._wakeups = Wakeups(store, env, settings, lambda due: self.wake(self._target(due)))
         self._courier = Courier(self.runs, self.domains)
         self._background: set[asyncio.Task[None]] = set()
         self._leases_from = 0
@@ -88,15 +91,17 @@ class Engine:
     def _target(self, wake: Wake) -> Target:
         return Target(self.domains.with_id(wake.domain_id), wake.workflow_id, wake.run_id)
 
-    async def _wake(self, wake: Wake) -> None:
+    async def wake(self, target: Target) -> None:
+        """Do whatever is due in a run, and set its wake-up anew."""
+
         def transition(turn: Turn) -> None:
-            run, entry = turn.find(wake.run_id), cast(Entry, turn.workflow)
+            run, entry = turn.find(target.run_id), cast(Entry, turn.workflow)
             if run is not None:
                 entry.saved[run.run_id].wake_at = 0  # It is spent, so the commit must set another.
                 deadlines.wake(turn, run, self._leases_from)
                 self._courier.post(entry.key, run.run_id, run.outbox)
 
-        await self.runs.update(self._target(wake), transition)
+        await self.runs.update(target, transition)
 
     def sealing(self, entry: Entry, run: Run, writes: list[Write]) -> None:
         if run.outbox:
@@ -104,6 +109,9 @@ class Engine:
             self._courier.post(entry.key, run.run_id, [each.receiver for each in new if each])
         if run.changed_items or (run.decision and run.decision.task.idle):
             self.matching.offer(entry, run, writes)
+        listings.collect(entry, run, self.domains.search_kinds, writes)
+        if RESET_POINTS in run.parts and run.open:
+            self.resets.leave_bad_binary(entry, run)
 
     def committed(self, entry: Entry, writes: list[Write]) -> None:
         for write in writes:

@@ -1,6 +1,7 @@
 """Reads committed history, from a run's tail in memory or from its branches in the store."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from tenuto.core.events import CorruptHistory
@@ -53,6 +54,14 @@ class Reader(NamedTuple):
         if not pieces:
             raise CorruptHistory(f"Event {first_id} of branch {self.branches[-1][1]} is missing.")
         return Page(b"".join(pieces), next_id)
+
+    async def events(self, end_id: int) -> AsyncIterator[Sequence[pb.HistoryEvent]]:
+        """Every event before `end_id`, a page at a time, with a turn for others in between."""
+        next_id = 1
+        while next_id < end_id:
+            data, next_id = await self.page(next_id, end_id)
+            yield pb.History.FromString(data).events
+            await asyncio.sleep(0)
 
     async def event(self, event_id: int) -> pb.HistoryEvent:
         chunk = next((c for c in reversed(self.tail) if c.first_id <= event_id <= c.last_id), None)

@@ -24,7 +24,7 @@ from tenuto.engine.settings import Settings
 from tenuto.engine.task_list import POLLER_MEMORY, UNLIMITED, Grant, Poll, TaskList
 from tenuto.env import SECOND, Env, resolve
 from tenuto.store.protocol import Queued, Store, Write
-from tenuto.wire import limits
+from tenuto.wire import limits, pb
 from tenuto.wire.errors import NotFound
 
 log = logging.getLogger(__name__)
@@ -72,14 +72,14 @@ class Matching:
         kind: int,
         hold: int,
     ) -> list[Grant]:
-        """Wait for tasks from any of these lists. The grants that it returns are committed."""
+        """Wait for tasks of the last list, or a sticky one before it. Grants are committed."""
         now = self._env.clock.now()
         lists = [self._open(queue, now) for queue in queues]
         woken = asyncio.get_running_loop().create_future()
         poll = Poll(identity, worker, holder, room, lists, woken)
         rate = UNLIMITED if rate is None else rate
         for task_list in lists:
-            task_list.kind = kind
+            task_list.kind = kind if task_list is lists[-1] else pb.TASK_LIST_KIND_STICKY
             task_list.note_poller(identity, rate, now)
             task_list.rate.report(rate, now)
             task_list.polls.setdefault(worker, deque()).append(poll)
@@ -194,7 +194,7 @@ class Matching:
         if activity := run.get(Activity, item_id):
             if activity.domain:
                 try:
-                    domain_id = turn.find_domain(activity.domain).id
+                    domain_id = turn.catalog.named(activity.domain).id
                 except NotFound:
                     domain_id = ""  # It was deleted. Nobody polls this list, so the task times out.
             return queue_name(domain_id, "activity", activity.task_list)

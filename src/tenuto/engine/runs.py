@@ -1,7 +1,8 @@
 """The one way to act on a run: load it, apply a transition, wait for the commit, and reply."""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from tenuto.core.domains import Domain
@@ -31,6 +32,7 @@ class Target(Record):
     workflow_id: str
     run_id: str = ""  # Empty for the current run.
     request_key: str = ""
+    holds_lock: bool = False
 
 
 def commit_failed() -> Unavailable:
@@ -50,7 +52,7 @@ class Runs:
 
     def turn(self, entry: Entry, domain: Domain | None = None) -> Turn:
         domain = domain or self._domains.by_id[entry.key[0]]
-        return Turn(entry, domain, self._env, self._domains.named)
+        return Turn(entry, domain, self._env, self._domains)
 
     async def update(
         self,
@@ -66,7 +68,10 @@ class Runs:
             entry = self._cache.get(key, target.run_id, target.request_key)
             if entry is None:  # Asking first spares the usual case a coroutine.
                 entry = await self._cache.load(key, target.run_id, target.request_key)
-            turn = Turn(entry, target.domain, self._env, self._domains.named)
+            if entry.lock is not None and not target.holds_lock:
+                await entry.lock.wait()
+                continue
+            turn = Turn(entry, target.domain, self._env, self._domains)
             try:
                 result = transition(turn, *args, **kwargs)
             except Congested as full:
@@ -83,6 +88,21 @@ class Runs:
             if (waiter := self._commits.durable(entry)) and not await waiter:
                 raise commit_failed()
             return result
+
+    @contextlib.asynccontextmanager
+    async def locked(self, target: Target) -> AsyncIterator[Entry]:
+        """Hold back every transition of a workflow id whose target does not hold the lock."""
+        key = (target.domain.id, target.workflow_id)
+        while (entry := await self._cache.load(key)).lock is not None:
+            await entry.lock.wait()
+        lock = entry.lock = asyncio.Event()
+        entry.pins += 1
+        try:
+            yield entry
+        finally:
+            entry.pins -= 1
+            entry.lock = None
+            lock.set()
 
     async def _wait_for_room(self, entry: Entry, run: Run, patience: int) -> None:
         if patience <= 0 or self._parking.closed:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tenuto.core import deadlines
+from tenuto.core import deadlines, describe
 from tenuto.core.run import Run
 from tenuto.core.state import Head, Item
 from tenuto.store.protocol import Chunk, DeletePart, PutPart, Write
@@ -41,6 +41,7 @@ class Saved:
         "buffer_parts",
         "buffered",
         "inline",
+        "listed_status",
         "pages",
         "tail",
         "tail_bytes",
@@ -49,6 +50,7 @@ class Saved:
 
     def __init__(self, wake_at: int = 0) -> None:
         self.wake_at = wake_at  # Zero until the run has a row.
+        self.listed_status = 0
         self.inline: dict[int, Item] = {}
         self.pages: dict[int, dict[int, Item]] = {}
         self.buffered: list[pb.HistoryEvent] = []  # What the buffer's parts hold.
@@ -161,6 +163,7 @@ def _chunks(history: pb.History) -> Iterator[tuple[int, bytes]]:
 def restore(run_id: str, wake_at: int, head: Head, parts: dict[str, bytes]) -> tuple[Run, Saved]:
     run, saved = Run(run_id, head.facts, head.live), Saved(wake_at)
     run.decision, saved.inline = head.decision, head.items
+    saved.listed_status = describe.execution_status(run)
     while data := parts.pop(f"{_BUFFER}{saved.buffer_parts}", None):
         run.buffer += pb.History.FromString(data).events
         saved.buffer_parts += 1

@@ -6,7 +6,12 @@ Values are opaque bytes. A read sees all of a batch or none of it, and only once
 import zlib
 from collections.abc import Iterable, Sequence
 from enum import Enum
-from typing import NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol
+
+from msgspec import Meta
+
+from tenuto.search.attributes import LARGEST, Value
+from tenuto.search.query import Query
 
 SHARDS = 256
 SHARD_HASH = "crc32"
@@ -56,7 +61,7 @@ class UpdateRun(NamedTuple):
 
 
 class DeleteRun(NamedTuple):
-    """Its parts and requests go with it."""
+    """Its parts, requests, listing and attributes go with it."""
 
     run_id: str
 
@@ -103,6 +108,54 @@ class Dequeue(NamedTuple):
     run_id: str
 
 
+class UpdateListing(NamedTuple):
+    """Times are Unix nanoseconds, and statuses are numbered as in queries."""
+
+    run_id: str
+    update_time: int
+    close_time: int | None
+    close_status: int | None
+    execution_status: int
+    history_length: int | None
+    attributes: bytes
+
+
+class Listing(NamedTuple):
+    """What searches see of a run: an `UpdateListing`, and then what never changes."""
+
+    run_id: str
+    update_time: int
+    close_time: int | None
+    close_status: int | None
+    execution_status: int
+    history_length: int | None
+    attributes: bytes
+    domain_id: str
+    workflow_id: str
+    workflow_type: str
+    task_list: str
+    cron_schedule: str | None
+    cluster_scope: str | None
+    cluster_name: str | None
+    start_time: int
+    execution_time: int
+    summary: bytes
+
+
+class ClearAttributes(NamedTuple):
+    """It takes effect before the attributes that its batch puts."""
+
+    run_id: str
+
+
+class PutAttribute(NamedTuple):
+    run_id: str
+    name: str
+    value: Value
+    domain_id: str
+    start_time: int
+
+
 Write = (
     PutWorkflow
     | DeleteWorkflow
@@ -116,6 +169,10 @@ Write = (
     | DeleteBranch
     | Queued
     | Dequeue
+    | Listing
+    | UpdateListing
+    | ClearAttributes
+    | PutAttribute
 )
 
 
@@ -140,6 +197,22 @@ class Wake(NamedTuple):
     workflow_id: str
 
 
+class Place(NamedTuple):
+    """A run's place in the order of a query."""
+
+    key: str | Annotated[int, Meta(ge=-LARGEST, le=LARGEST)] | float | None
+    run_id: str
+
+
+class Found(NamedTuple):
+    listings: list[Listing]
+    more_after: Place | None  # Set only if there are more.
+
+
+class SearchTimedOut(Exception):
+    pass
+
+
 class DomainRow(NamedTuple):
     id: str
     name: str
@@ -150,6 +223,7 @@ class DomainRow(NamedTuple):
 class Store(Protocol):
     """Every method may raise `StoreError`."""
 
+    backend: str
     shards: int
 
     async def acquire(self, shards: Iterable[int]) -> dict[int, int]:
@@ -178,6 +252,18 @@ class Store(Protocol):
         """In order of (position, run id), from just after that pair."""
 
     async def backlog_size(self, queue: str) -> int: ...
+
+    async def search(
+        self, domain_id: str, query: Query, after: Place | None, limit: int, size: int, timeout: int
+    ) -> Found:
+        """Up to `limit` runs or about `size` bytes. It does not hold up commits or other reads."""
+
+    async def count(self, domain_id: str, query: Query, timeout: int) -> int: ...
+
+    async def attribute_kinds(self) -> dict[str, int]: ...
+
+    async def add_attribute_kinds(self, kinds: dict[str, int]) -> None:
+        """Add those that are new. A name's kind never changes."""
 
     async def domains(self) -> list[DomainRow]: ...
 

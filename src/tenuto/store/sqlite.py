@@ -16,24 +16,29 @@ from tenuto.env import MILLISECOND, Env
 from tenuto.store.protocol import (
     Batch,
     Chunk,
+    ClearAttributes,
     DeleteBranch,
     DeletePart,
     DeleteRun,
     DeleteWorkflow,
     Dequeue,
     DomainRow,
+    Listing,
     Outcome,
+    PutAttribute,
     PutPart,
     PutRequest,
     PutRun,
     PutWorkflow,
     Queued,
     StoreError,
+    UpdateListing,
     UpdateRun,
     Wake,
     Write,
 )
 from tenuto.store.sqlite_file import open_file
+from tenuto.store.sqlite_search import Searcher
 
 T = TypeVar("T")
 
@@ -54,6 +59,8 @@ _STATEMENTS: dict[type, tuple[str, ...]] = {
         "DELETE FROM runs WHERE run_id = ?",
         "DELETE FROM parts WHERE run_id = ?",
         "DELETE FROM requests WHERE run_id = ?",
+        "DELETE FROM listings WHERE run_id = ?",
+        "DELETE FROM attributes WHERE run_id = ?",
     ),
     PutPart: ("INSERT INTO parts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",),
     DeletePart: ("DELETE FROM parts WHERE run_id = ? AND key = ?",),
@@ -61,6 +68,13 @@ _STATEMENTS: dict[type, tuple[str, ...]] = {
     DeleteBranch: ("DELETE FROM history WHERE branch = ?",),
     Queued: ("INSERT INTO backlog VALUES (?, ?, ?, ?, ?, ?, ?)",),
     Dequeue: ("DELETE FROM backlog WHERE queue = ? AND position = ? AND run_id = ?",),
+    Listing: (f"INSERT INTO listings VALUES ({', '.join('?' * len(Listing._fields))})",),
+    UpdateListing: (
+        "UPDATE listings SET update_time = ?2, close_time = ?3, close_status = ?4,"
+        " execution_status = ?5, history_length = ?6, attributes = ?7 WHERE run_id = ?1",
+    ),
+    ClearAttributes: ("DELETE FROM attributes WHERE run_id = ?",),
+    PutAttribute: ("INSERT INTO attributes VALUES (?, ?, ?, ?, ?)",),
 }
 
 # Errors that come from one batch's rows, and say nothing about the store's health.
@@ -68,6 +82,8 @@ _REFUSALS = (apsw.ConstraintError, apsw.TooBigError, OverflowError)
 
 
 class SqliteStore:
+    backend = "sqlite"
+
     def __init__(self, path: str, env: Env) -> None:
         with contextlib.ExitStack() as stack:
             self._writer, self._spare = open_file(path, stack)
@@ -77,6 +93,8 @@ class SqliteStore:
             self._epochs: dict[int, int] = dict(self._rows("SELECT shard, epoch FROM shards"))
             self._resources = stack.pop_all()
         self._env = env
+        self._searcher = Searcher(self._writer, env)
+        self.search, self.count = self._searcher.search, self._searcher.count
         self._turn = asyncio.Lock()
         self._sync_time = 0  # A running average.
 
@@ -148,9 +166,10 @@ class SqliteStore:
         rows: defaultdict[type, list[Any]] = defaultdict(list)
         for write in writes:
             rows[type(write)].append(write)
-        for kind, values in rows.items():
-            for statement in _STATEMENTS[kind]:
-                self._writer.executemany(statement, values)
+        for kind, statements in _STATEMENTS.items():
+            if kind in rows:
+                for statement in statements:
+                    self._writer.executemany(statement, rows[kind])
 
     def _rows(self, query: str, *values: Any) -> list[Any]:
         try:
@@ -210,6 +229,14 @@ class SqliteStore:
     async def backlog_size(self, queue: str) -> int:
         return int(self._rows("SELECT count(*) FROM backlog WHERE queue = ?", queue)[0][0])
 
+    async def attribute_kinds(self) -> dict[str, int]:
+        return dict(self._rows("SELECT name, kind FROM attribute_kinds"))
+
+    async def add_attribute_kinds(self, kinds: dict[str, int]) -> None:
+        add = "INSERT OR IGNORE INTO attribute_kinds VALUES (?, ?)"
+        async with self._turn:
+            await self._transaction(lambda: self._writer.executemany(add, list(kinds.items())))
+
     async def domains(self) -> list[DomainRow]:
         return [DomainRow._make(row) for row in self._rows("SELECT * FROM domains ORDER BY id")]
 
@@ -228,5 +255,6 @@ class SqliteStore:
             return await self._transaction(work)
 
     async def close(self) -> None:
+        await self._searcher.close()
         async with self._turn:
             self._resources.close()

@@ -77,6 +77,16 @@ class Outcome(Record):
     history: bytes  # A `History` of the close event, empty while the run is open.
 
 
+class Repeat(Record):
+    """Work that a reset would have done again."""
+
+    kind: Literal["activity", "timer", "child"]
+    name: str
+    outcome: str
+    run_id: str
+    event_id: int
+
+
 class Tokens(Record):
     tokens: list[bytes]
 

@@ -89,6 +89,9 @@ HAND_BACK: Method[messages.Tokens, messages.Empty] = _ours(
     "HandBack", messages.Tokens, messages.Empty
 )
 RESUME: Method[messages.Resume, messages.Empty] = _ours("Resume", messages.Resume, messages.Empty)
+PREVIEW_RESET: Method[pb.ResetWorkflowExecutionRequest, list[messages.Repeat]] = _ours(
+    "PreviewReset", pb.ResetWorkflowExecutionRequest, list[messages.Repeat]
+)
 
 # The Cadence calls that the SDK and the CLI make. The server's route table has them all.
 START = cadence(pb.StartWorkflowExecutionRequest, pb.StartWorkflowExecutionResponse)
@@ -102,6 +105,8 @@ CANCEL = cadence(
 TERMINATE = cadence(pb.TerminateWorkflowExecutionRequest, pb.TerminateWorkflowExecutionResponse)
 DESCRIBE = cadence(pb.DescribeWorkflowExecutionRequest, pb.DescribeWorkflowExecutionResponse)
 HISTORY = cadence(pb.GetWorkflowExecutionHistoryRequest, pb.GetWorkflowExecutionHistoryResponse)
+RESET = cadence(pb.ResetWorkflowExecutionRequest, pb.ResetWorkflowExecutionResponse)
+LIST = cadence(pb.ListWorkflowExecutionsRequest, pb.ListWorkflowExecutionsResponse)
 QUERY = cadence(pb.QueryWorkflowRequest, pb.QueryWorkflowResponse)
 ANSWER_QUERY = cadence(pb.RespondQueryTaskCompletedRequest, pb.RespondQueryTaskCompletedResponse)
 FAIL_DECISION = cadence(pb.RespondDecisionTaskFailedRequest, pb.RespondDecisionTaskFailedResponse)

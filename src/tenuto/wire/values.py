@@ -46,6 +46,10 @@ def grown(initial: int, factor: float, times: int, longest: int) -> int:
         return longest
 
 
+def page_size(asked: int, most: int) -> int:
+    return asked if 0 < asked < most else most
+
+
 def payload(data: bytes | None) -> pb.Payload | None:
     return None if data is None else pb.Payload(data=data)
 

@@ -68,3 +68,44 @@ CREATE TABLE backlog (
     item_id INTEGER NOT NULL,
     PRIMARY KEY (queue, position, run_id)
 ) STRICT, WITHOUT ROWID;
+
+-- What searches see of each run. Times are Unix nanoseconds.
+CREATE TABLE listings (
+    run_id TEXT NOT NULL UNIQUE,
+    update_time INTEGER NOT NULL,
+    close_time INTEGER,
+    close_status INTEGER,
+    execution_status INTEGER NOT NULL,
+    history_length INTEGER,
+    attributes BLOB NOT NULL,
+    domain_id TEXT NOT NULL,
+    workflow_id TEXT NOT NULL,
+    workflow_type TEXT NOT NULL,
+    task_list TEXT NOT NULL,
+    cron_schedule TEXT,
+    cluster_scope TEXT,
+    cluster_name TEXT,
+    start_time INTEGER NOT NULL,
+    execution_time INTEGER NOT NULL,
+    summary BLOB NOT NULL
+) STRICT;
+CREATE INDEX listings_by_start ON listings (domain_id, start_time);
+CREATE INDEX listings_by_status ON listings (domain_id, close_status, start_time);
+CREATE INDEX listings_by_type ON listings (domain_id, workflow_type, start_time);
+CREATE INDEX listings_by_id ON listings (domain_id, workflow_id, start_time);
+
+-- A row for each value of each custom search attribute.
+CREATE TABLE attributes (
+    run_id TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value ANY NOT NULL,
+    domain_id TEXT NOT NULL,
+    start_time INTEGER NOT NULL,
+    PRIMARY KEY (domain_id, name, value, start_time, run_id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX attributes_by_run ON attributes (run_id, name);
+
+CREATE TABLE attribute_kinds (
+    name TEXT PRIMARY KEY,
+    kind INTEGER NOT NULL
+) STRICT;

@@ -1,0 +1,28 @@
+"""A message of the outbox on its way, with what its receiver needs to know of the sender."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tenuto.core.state import Message, Parent
+
+
+@dataclass(slots=True)
+class Letter:
+    message: Message
+    sender: Parent  # Its initiated id is that of the message's event.
+    sender_open: bool
+    generation: int
+    first_run_id: str
+    place: int  # The item that stands for the sender at its parent, or in its lane.
+    after: str  # A run whose messages to this receiver go first.
+    run_id: str  # The receiver's run to load; empty for the current one.
+    request_id: str
+    request_key: str = ""
+    needs_event: bool = False
+    event: Any = None  # The attributes of the message's event, read from history.
+
+
+class Forward(NamedTuple):
+    """The letter is for another run of the same workflow id."""
+
+    run_id: str

@@ -1,0 +1,90 @@
+"""What searches see of a run. It is written in the run's own commit, so it is never behind."""
+
+from typing import Any
+
+from tenuto.core import describe, search_attributes
+from tenuto.core.run import SEARCH_ATTRIBUTES, Run
+from tenuto.engine.cache import Entry
+from tenuto.search import attributes
+from tenuto.search.attributes import Kinds
+from tenuto.store.protocol import ClearAttributes, Listing, PutAttribute, UpdateListing, Write
+from tenuto.wire import pb
+from tenuto.wire.values import timestamp
+
+
+def _nanos(micros: int) -> int:
+    return min(micros * 1000, attributes.LARGEST)
+
+
+def collect(entry: Entry, run: Run, kinds: Kinds, writes: list[Write]) -> None:
+    """Add the rows of a run that is new, has begun or closed, or has other attributes."""
+    facts, saved, summary = run.facts, entry.saved[run.run_id], run.summary
+    status, new_attributes = describe.execution_status(run), SEARCH_ATTRIBUTES in run.changed_parts
+    if status == saved.listed_status and not new_attributes:
+        return
+    saved.listed_status, run.summary = status, None
+    start_time = _nanos(facts.reset_at or facts.started_at)
+    # Queries count both statuses from 0, where the API's enums count from 1.
+    changing = UpdateListing(
+        run.run_id,
+        _nanos(run.now),
+        _nanos(facts.closed_at) if facts.status else None,
+        facts.status - 1 if facts.status else None,
+        status - 1,
+        facts.next_event_id - 1 if facts.status else None,
+        run.parts.get(SEARCH_ATTRIBUTES, b""),
+    )
+    if summary is None:
+        writes.append(changing)
+        if new_attributes:
+            writes.append(ClearAttributes(run.run_id))
+    else:
+        info = pb.WorkflowExecutionInfo.FromString(summary) if summary else _PLAIN
+        cluster = info.active_cluster_selection_policy.cluster_attribute
+        writes.append(
+            Listing(
+                *changing,
+                *entry.key,
+                facts.workflow_type,
+                facts.task_list,
+                info.cron_schedule or None,
+                cluster.scope or None,
+                cluster.name or None,
+                start_time,
+                _nanos(describe.execution_time(run)),
+                summary,
+            )
+        )
+    if new_attributes:
+        for name, data in search_attributes.current(run).indexed_fields.items():
+            writes += [
+                PutAttribute(run.run_id, name, value, entry.key[0], start_time)
+                for value in attributes.values(kinds[name], data.data)
+            ]
+
+
+_PLAIN = pb.WorkflowExecutionInfo()
+
+
+def info(listing: Listing) -> pb.WorkflowExecutionInfo:
+    execution_time = timestamp(listing.execution_time // 1000)
+    found = pb.WorkflowExecutionInfo(
+        workflow_execution={"workflow_id": listing.workflow_id, "run_id": listing.run_id},
+        type={"name": listing.workflow_type},
+        task_list=listing.task_list,
+        task_list_info={"name": listing.task_list, "kind": pb.TASK_LIST_KIND_NORMAL},
+        start_time=timestamp(listing.start_time // 1000),
+        execution_time=execution_time,
+        scheduled_execution_time=execution_time,
+        update_time=timestamp(listing.update_time // 1000),
+        close_time=timestamp((listing.close_time or 0) // 1000),
+        history_length=listing.history_length,
+        is_cron=listing.cron_schedule is not None,
+    )
+    numbers: Any = found
+    numbers.close_status = 0 if listing.close_status is None else listing.close_status + 1
+    numbers.execution_status = listing.execution_status + 1
+    found.MergeFromString(listing.summary)
+    if listing.attributes:
+        found.search_attributes.MergeFromString(listing.attributes)
+    return found

@@ -1,0 +1,1 @@
+"""The language in which runs are searched, and the attributes that it speaks of."""

@@ -1,0 +1,48 @@
+import asyncio
+
+import pytest
+
+from support.clock import virtual_env
+from tenuto.env import SECOND
+from tenuto.search import attributes, parser
+from tenuto.store import open_store, sql_search
+from tenuto.store.protocol import Batch, Outcome, PutWorkflow, SearchTimedOut
+from tenuto.store.sqlite import SqliteStore
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
+
+
+@pytest.mark.parametrize(
+    ("text", "index"),
+    [
+        ("", "listings_by_start"),
+        ("CloseTime = missing AND WorkflowType = 'a'", "listings_by_status"),
+        ("ExecutionStatus = 'failed'", "listings_by_status"),
+        ("WorkflowType = 'a' AND StartTime > 5", "listings_by_type"),
+        ("WorkflowType = 'a' AND WorkflowID = 'a'", "listings_by_id"),
+        ("WorkflowType = 'a' AND RunID = 'a'", "sqlite_autoindex_listings_1"),
+        ("CloseStatus = 0 AND CustomIntField = 1", "PRIMARY KEY"),
+    ],
+)
+async def test_a_first_page_walks_an_index_in_order(text, index):
+    store = SqliteStore(":memory:", virtual_env())
+    sql = sql_search.Translation("d", lambda *_: 0)
+    page = sql.page(parser.parse(text, attributes.DEFAULTS), None, 10)
+    plan = [row[-1] for row in store._writer.execute(f"EXPLAIN QUERY PLAN {page}", sql.values)]
+    assert index in plan[0] and "USE TEMP B-TREE FOR ORDER BY" not in plan, plan
+    await store.close()
+
+
+@pytest.mark.parametrize("ending", ["timeout", "caller leaves"])
+async def test_an_endless_search_holds_up_no_commit_and_can_be_ended(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(sql_search.Translation, "count", lambda *_: ENDLESS)
+    env = virtual_env()
+    store = await open_store(f"sqlite:///{tmp_path}/t.db", env)
+    counting = asyncio.ensure_future(store.count("d", None, SECOND))
+    await env.clock.advance(0.5)
+    batch = Batch(0, (await store.acquire([0]))[0], [PutWorkflow("d", "w", b"")])
+    assert await store.commit([batch]) == [Outcome.COMMITTED] and not counting.done()
+    counting.cancel() if ending != "timeout" else await env.clock.advance(0.5)
+    with pytest.raises(SearchTimedOut if ending == "timeout" else asyncio.CancelledError):
+        await counting
+    await store.close()
