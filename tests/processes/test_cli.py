@@ -117,3 +117,30 @@ def test_help_loads_neither_protobuf_nor_asyncio():
     result = subprocess.run(command, capture_output=True, text=True)
     assert "--processes" in result.stdout
     assert "protobuf" not in result.stderr and "asyncio" not in result.stderr
+
+
+async def test_find_a_run_and_reset_it(processes):
+    await processes.server()
+    await processes.worker("support.ledger")
+    async with tenuto.connect(processes.address) as client:
+        books = Ledger.run.options(id="[b]ooks")
+        ledger = await client.start(books.with_signal(Ledger.enter, 2))
+        for amount in (3, 0):
+            await ledger.signal(Ledger.enter, amount)
+        assert await ledger.result() == [2, 3]
+
+        assert "[b]ooks   Ledger  completed" in processes.run("wf", "list").stdout
+        assert "Ledger" not in processes.run("wf", "list", "-op").stdout
+        mistyped = processes.run("wf", "list", "-q", "Workflowtype = 'Ledger'")
+        assert mistyped.returncode == 1 and "did you mean WorkflowType" in mistyped.stderr
+
+        reset = ["workflow", "reset", "-w", "[b]ooks", "--event_id", "5"]
+        assert processes.run(*reset).returncode == 2
+        preview = [
+            line.split()[:3] for line in processes.run(*reset, "--dry_run").stdout.splitlines()
+        ]
+        assert preview.count(["activity", "book", "completed"]) == 2
+        new = processes.run(*reset, "--reason", "audit").stdout.split()[-1].rstrip(".")
+        assert await client.handle(books).result() == [2, 3]
+    (listed,) = processes.run("wf", "l", "-q", f"RunID = '{new}'", "-pjson").stdout.splitlines()
+    assert json.loads(listed)["closeStatus"].endswith("COMPLETED")

@@ -8,6 +8,7 @@ from support.server import story
 from tenuto.env import SECOND
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import BadRequest, DeadlineExceeded, NotFound, QueryFailed
+from tenuto.wire.service import Caller
 
 STICKY = {"worker_task_list": {"name": "mine"}, "schedule_to_start_timeout": d.seconds(5)}
 MINE = {"name": "mine", "kind": pb.TASK_LIST_KIND_STICKY}
@@ -134,6 +135,16 @@ async def test_an_unanswered_strong_query_takes_the_direct_path(server, when):
     task = task or await server.decision()
     assert len(task.queries) == (when != "during")
     await server.answer(task, d.marker(), force_create_new_decision_task="follows" in when)
+    await reply(server, await server.decision(), answer(b"1"))
+    assert (await asking).query_result.data == b"1"
+
+
+async def test_java_gets_a_strong_query_after_the_decision_and_not_on_it(server):
+    await idle_run(server, force_create_new_decision_task=True)
+    asking = await ask(server, **STRONG)
+    task = await server.decision(caller=Caller(answers_on_decisions=False))
+    assert not task.queries and await server.decision() is None
+    await server.answer(task)
     await reply(server, await server.decision(), answer(b"1"))
     assert (await asking).query_result.data == b"1"
 

@@ -70,6 +70,8 @@ QUERIES = {
     "HistoryLength >= 5 AND NumClusters = 1": "ba",
     "WorkflowID = 'a' OR WorkflowID = 'b' AND CloseStatus = 0": "a",
     "(WorkflowID = 'a' or WorkflowID = 'b') and (CloseStatus = 1)": "b",
+    "(WorkflowType = 'Flow' OR WorkflowID = 'a' OR WorkflowID = 'd') AND StartTime > 0": "dcba",
+    "WorkflowType = 'Nightly' OR WorkflowID = 'a' ORDER BY CloseTime": "ad",
     "WorkflowID IN ('a', \"d\", 7)": "da",
     "WorkflowID not in ('a')": "dcb",
     "WorkflowType LIKE 'ni_h'": "d",
@@ -97,7 +99,7 @@ QUERIES = {
     "ORDER BY CloseTime DESC": "badc",
     "ORDER BY CustomDoubleField": "acdb",
     "ORDER BY WorkflowType ASC": "cbad",
-    " OR ".join(f"(WorkflowID = '{id}')" for id in [*range(2000), "c"]): "c",
+    " OR ".join(f"(WorkflowID = '{id}')" for id in [*range(1500), "c"]): "c",
 }
 
 

@@ -22,14 +22,18 @@ ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELEC
         ("WorkflowType = 'a' AND WorkflowID = 'a'", "listings_by_id"),
         ("WorkflowType = 'a' AND RunID = 'a'", "sqlite_autoindex_listings_1"),
         ("CloseStatus = 0 AND CustomIntField = 1", "PRIMARY KEY"),
+        ("CustomIntField > 1", "sqlite_autoindex_listings_1"),
+        (" OR ".join(["RunID = 'a'"] * 9), "sqlite_autoindex_listings_1"),
+        ("WorkflowID = 'a' OR WorkflowType = 'a'", "listings_by_id"),
     ],
 )
-async def test_a_first_page_walks_an_index_in_order(text, index):
+async def test_a_first_page_comes_from_the_right_index(text, index):
     store = SqliteStore(":memory:", virtual_env())
     sql = sql_search.Translation("d", lambda *_: 0)
     page = sql.page(parser.parse(text, attributes.DEFAULTS), None, 10)
     plan = [row[-1] for row in store._writer.execute(f"EXPLAIN QUERY PLAN {page}", sql.values)]
-    assert index in plan[0] and "USE TEMP B-TREE FOR ORDER BY" not in plan, plan
+    assert index in next(step for step in plan if step.startswith("SEARCH")), plan
+    assert not any(step.startswith(("SCAN l", "SCAN a")) for step in plan), plan
     await store.close()
 
 

@@ -51,6 +51,8 @@ async def with_history(call: Call, started: Started) -> DecisionTask:
     task.history_size = reader.size
     if task.started_id and task.run_id in call.engine.queries.riding:
         call.engine.queries.load(task)
+        if not call.caller.answers_on_decisions:
+            task.queries = {}  # Left unanswered, they go directly once this decision completes.
     task.history, token.next_id = await reader.page(token.next_id, token.end_id)
     if token.next_id < token.end_id:
         task.next_page = tokens.PAGE.encode(token)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tenuto.cli import output
 from tenuto.cli.flags import Group
 from tenuto.cli.running import Globals
 
@@ -11,8 +12,6 @@ if TYPE_CHECKING:
     from tenuto.wire import pb
 
 _DAY_SECONDS = 86400
-
-_as_json = click.option("--print_json", "--pjson", is_flag=True, help="Print JSON, for scripts.")
 
 
 @click.group("domain/d", cls=Group)
@@ -45,7 +44,7 @@ def register(where: Globals, description: str, owner_email: str, retention: int)
 
 
 @domain.command("describe/desc")
-@_as_json
+@output.json_option
 @click.pass_obj
 def describe(where: Globals, print_json: bool) -> None:
     """Show the domain that --domain names."""
@@ -56,7 +55,7 @@ def describe(where: Globals, print_json: bool) -> None:
 
 
 @domain.command("list/l")
-@_as_json
+@output.json_option
 @click.pass_obj
 def list_all(where: Globals, print_json: bool) -> None:
     """Show every domain."""
@@ -72,22 +71,19 @@ def list_all(where: Globals, print_json: bool) -> None:
 
 
 def _show(domains: "list[pb.Domain]", as_json: bool) -> None:
-    from google.protobuf.json_format import MessageToJson
-    from rich.console import Console
-    from rich.table import Table
-
     from tenuto.wire import pb
 
     if as_json:
-        for each in domains:
-            click.echo(MessageToJson(each, indent=None))
+        output.json_lines(domains)
         return
-    table = Table("Name", "Status", "Retention", "Owner", "Description", box=None, pad_edge=False)
-    for each in domains:
-        status = pb.DomainStatus.Name(each.status).removeprefix("DOMAIN_STATUS_").lower()
-        days = each.workflow_execution_retention_period.seconds / _DAY_SECONDS
-        texts = (each.owner_email, each.description)
-        # Escape sequences in a description must not reach the terminal.
-        plain = (text if text.isprintable() else repr(text) for text in texts)
-        table.add_row(each.name, status, f"{days:g} days", *plain)
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    rows = [
+        (
+            each.name,
+            pb.DomainStatus.Name(each.status).removeprefix("DOMAIN_STATUS_").lower(),
+            f"{each.workflow_execution_retention_period.seconds / _DAY_SECONDS:g} days",
+            each.owner_email,
+            each.description,
+        )
+        for each in domains
+    ]
+    output.table(["Name", "Status", "Retention", "Owner", "Description"], rows)

@@ -2,7 +2,7 @@
 
 import click
 
-from tenuto.cli import domain, server, worker
+from tenuto.cli import admin, domain, server, worker, workflow
 from tenuto.cli.flags import Group
 from tenuto.cli.running import Globals
 from tenuto.wire.address import DEFAULT_ADDRESS
@@ -38,3 +38,5 @@ def root(context: click.Context, address: str, domain_name: str) -> None:
 root.add_command(server.server)
 root.add_command(worker.worker)
 root.add_command(domain.domain)
+root.add_command(workflow.workflow)
+root.add_command(admin.admin)

@@ -31,6 +31,7 @@ _COLUMNS = {
     "HistoryLength": "l.history_length",
     "NumClusters": "(0 + 1)",
 }
+_NAMES = ("RunID", "WorkflowID", "WorkflowType")
 _FEW = 5000  # Matches of a custom attribute that are cheaper to look up than to scan for.
 _CLOSED_FROM = 2  # The execution status that stands for the first close status.
 _IS_OPEN = Not(Test("CloseStatus", "exists"))
@@ -49,6 +50,14 @@ class Translation:
 
     def page(self, query: Query, after: Place | None, limit: int) -> str:
         """Selects the row id of each run."""
+        order = "DESC" if query.descending else "ASC NULLS LAST"
+        pages = " UNION ".join(
+            f"SELECT * FROM ({self._page(query._replace(filter=branch), after, limit)})"
+            for branch in _branches(query.filter)
+        )
+        return f"SELECT id FROM ({pages}) ORDER BY key {order}, run_id DESC LIMIT {limit:d}"
+
+    def _page(self, query: Query, after: Place | None, limit: int) -> str:
         source, conditions, start_time = self._plan(query.filter)
         by_start = query.order_by == "StartTime"
         key = start_time if by_start else self._key(query)
@@ -63,8 +72,9 @@ class Translation:
             conditions.append(later)
         order = "DESC" if query.descending else "ASC" if by_start else "ASC NULLS LAST"
         return (
-            f"SELECT l.rowid AS id FROM {source} WHERE {_join('AND', conditions)}"
-            f" ORDER BY {key} {order}, l.run_id DESC LIMIT {self._bind(limit)}"
+            f"SELECT l.rowid AS id, l.run_id, {key} AS key FROM {source}"
+            f" WHERE {_join('AND', conditions)}"
+            f" ORDER BY {key} {order}, l.run_id DESC LIMIT {limit:d}"
         )
 
     def rows(self, query: Query) -> str:
@@ -95,10 +105,15 @@ class Translation:
         equal = {t.name: t for t in required if isinstance(t, Test) and t.operator == "="}
         custom = [test for test in equal.values() if test.name not in _COLUMNS]
         source, start_time, conditions = "listings l", "l.start_time", ["l.domain_id = :domain"]
-        if "RunID" in equal:
-            conditions = ["+l.domain_id = :domain"]  # The plus leaves only the run id's index.
-        elif "WorkflowID" in equal:
+        tests = [part for part in required if isinstance(part, Test)]
+        named = {test.name for test in tests if test.operator in ("=", "in")}
+        rare = (
+            t.name not in _COLUMNS and t.operator != "=" and self._matches(t) < _FEW for t in tests
+        )
+        if "WorkflowID" in named and "RunID" not in named:
             source += " INDEXED BY listings_by_id"
+        elif "RunID" in named or any(rare):
+            conditions = ["+l.domain_id = :domain"]  # The plus leaves only the run id's index.
         elif custom:
             rarest = min(custom, key=self._matches) if len(custom) > 1 else custom[0]
             required.remove(rarest)
@@ -157,7 +172,30 @@ def _conjuncts(where: Filter) -> tuple[Filter, ...]:
 
 
 def _indexable(where: Filter) -> Filter:
+    """The same condition, spelled so that `_plan` finds an index for it."""
+    if isinstance(where, Either) and (tests := _equalities(where)):
+        name, *others = {test.name for test in tests}
+        if not others:
+            return Test(name, "in", tuple(value for test in tests for value in test.values))
     return _IS_OPEN if where == Not(Test("CloseTime", "exists")) else where
+
+
+def _equalities(where: Either) -> list[Test]:
+    """Its parts, if each names an id or a type."""
+    tests = [
+        t for t in where.parts if isinstance(t, Test) and t.operator == "=" and t.name in _NAMES
+    ]
+    return tests if len(tests) == len(where.parts) else []
+
+
+def _branches(where: Filter) -> list[Filter]:
+    """Split cadence-web's search for "this id or run or type" into one for each index."""
+    parts = _conjuncts(where)
+    for part in parts:
+        if isinstance(part, Either) and len(part.parts) <= len(_NAMES) and _equalities(part):
+            rest = [other for other in parts if other is not part]
+            return [All((test, *rest)) for test in part.parts]
+    return [where]
 
 
 def _implied(where: Filter) -> list[Filter]:

@@ -74,7 +74,8 @@ class GrpcServer:
             header("cadence-client-name"),
             header("cadence-client-feature-version"),
         )
-        call = self._service.serve(path, message, Caller("", knows_completed), timeout)
+        caller = Caller("", knows_completed, header("cadence-client-name") != b"uber-java")
+        call = self._service.serve(path, message, caller, timeout)
         response = await (_while_wanted(call, request) if self._service.parks(path) else call)
         body = grpc.frame(method.response.encode(response))
         await request.respond(200, headers=_HEADERS, body=body, trailers=_OK)

@@ -15,6 +15,9 @@ class Caller:
     knows_completed: bool = False
     """Whether the caller understands `AlreadyCompleted` apart from `NotFound`."""
 
+    answers_on_decisions: bool = True
+    """Java's client 4.0 throws when it sends a query's answer with a decision, and loses both."""
+
     took_tasks: bool = False
 
 

@@ -1,0 +1,29 @@
+"""Tables for people, and JSON for scripts."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+json_option = click.option("--print_json", "--pjson", is_flag=True, help="Print JSON, for scripts.")
+
+
+def json_lines(messages: Iterable[Any]) -> None:
+    from google.protobuf.json_format import MessageToJson
+
+    for message in messages:
+        click.echo(MessageToJson(message, indent=None))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    grid = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        # Escape sequences in a user's text must not reach the terminal.
+        grid.add_row(*(text if text.isprintable() else repr(text) for text in row))
+    width = None if sys.stdout.isatty() else 10_000  # In a pipe, a row stays one line.
+    Console(markup=False, emoji=False, highlight=False, width=width).print(grid)

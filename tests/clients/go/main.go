@@ -1,0 +1,129 @@
+// A tour of the server with Cadence's Go client. It prints what it saw as one line of JSON, and
+// then keeps its worker running until its input is closed.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	apiv1 "github.com/uber/cadence-idl/go/proto/api/v1"
+	"go.uber.org/cadence/.gen/go/shared"
+	"go.uber.org/cadence/activity"
+	"go.uber.org/cadence/client"
+	"go.uber.org/cadence/compatibility"
+	"go.uber.org/cadence/worker"
+	"go.uber.org/cadence/workflow"
+	"go.uber.org/yarpc"
+	"go.uber.org/yarpc/transport/grpc"
+	"go.uber.org/zap"
+)
+
+const domain, taskList = "default", "go"
+
+func shout(text string) (string, error) { return strings.ToUpper(text), nil }
+
+func where(ctx context.Context) (string, error) { return activity.GetInfo(ctx).TaskList, nil }
+
+func child(_ workflow.Context, text string) (string, error) { return text + "!", nil }
+
+func tour(ctx workflow.Context, name string) (map[string]any, error) {
+	seen, approver := map[string]any{}, ""
+	if err := workflow.SetQueryHandler(ctx, "approver", func() (string, error) { return approver, nil }); err != nil {
+		return nil, err
+	}
+	workflow.Go(ctx, func(ctx workflow.Context) { workflow.GetSignalChannel(ctx, "approve").Receive(ctx, &approver) })
+	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+		ScheduleToStartTimeout: time.Minute, StartToCloseTimeout: time.Minute,
+	})
+	ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{ExecutionStartToCloseTimeout: time.Minute})
+	seen["version"] = workflow.GetVersion(ctx, "change", workflow.DefaultVersion, 2)
+	session, err := workflow.CreateSession(ctx, &workflow.SessionOptions{
+		CreationTimeout: time.Minute, ExecutionTimeout: time.Minute,
+	})
+	if err != nil {
+		return nil, err
+	}
+	steps := []struct {
+		name   string
+		future workflow.Future
+	}{
+		{"activity", workflow.ExecuteActivity(ctx, "shout", name)},
+		{"child", workflow.ExecuteChildWorkflow(ctx, child, name)},
+		{"python", workflow.ExecuteActivity(workflow.WithTaskList(ctx, "python"), "reverse", "grace")},
+		{"session", workflow.ExecuteActivity(session, where)},
+	}
+	for _, step := range steps {
+		var result string
+		if err := step.future.Get(ctx, &result); err != nil {
+			return nil, err
+		}
+		seen[step.name] = result
+	}
+	workflow.CompleteSession(session)
+	workflow.GetSignalChannel(ctx, "finish").Receive(ctx, nil)
+	return seen, nil
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func main() {
+	outbound := grpc.NewTransport().NewSingleOutbound(os.Args[1])
+	dispatcher := yarpc.NewDispatcher(yarpc.Config{
+		Name: "tour", Outbounds: yarpc.Outbounds{"cadence-frontend": {Unary: outbound}},
+	})
+	check(dispatcher.Start())
+	config := dispatcher.ClientConfig("cadence-frontend")
+	service := compatibility.NewThrift2ProtoAdapter(compatibility.AdapterClients{
+		Domain:     apiv1.NewDomainAPIYARPCClient(config),
+		Workflow:   apiv1.NewWorkflowAPIYARPCClient(config),
+		Worker:     apiv1.NewWorkerAPIYARPCClient(config),
+		Visibility: apiv1.NewVisibilityAPIYARPCClient(config),
+	})
+
+	w := worker.New(service, domain, taskList, worker.Options{EnableSessionWorker: true, Logger: zap.NewNop()})
+	w.RegisterWorkflow(tour)
+	w.RegisterWorkflow(child)
+	w.RegisterActivity(where)
+	w.RegisterActivityWithOptions(shout, activity.RegisterOptions{Name: "shout"})
+	check(w.Start())
+	defer w.Stop()
+
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	c := client.NewClient(service, domain, nil)
+	options := client.StartWorkflowOptions{ID: "tour", TaskList: taskList, ExecutionStartToCloseTimeout: time.Minute}
+	run := must(c.ExecuteWorkflow(ctx, options, tour, "ada"))
+	ask := func(level shared.QueryConsistencyLevel) (answer string) {
+		request := &client.QueryWorkflowWithOptionsRequest{
+			WorkflowID: "tour", QueryType: "approver", QueryConsistencyLevel: level.Ptr(),
+		}
+		check(must(c.QueryWorkflowWithOptions(ctx, request)).QueryResult.Get(&answer))
+		return answer
+	}
+
+	before := ask(shared.QueryConsistencyLevelEventual)
+	check(c.SignalWorkflow(ctx, "tour", "", "approve", "grace"))
+	after := ask(shared.QueryConsistencyLevelStrong)
+	check(c.SignalWorkflow(ctx, "tour", "", "finish", nil))
+	var seen map[string]any
+	check(run.Get(ctx, &seen))
+	seen["queries"] = []string{before, after, ask(shared.QueryConsistencyLevelEventual)}
+	query := "CadenceChangeVersion = 'change-2'"
+	seen["found"] = must(c.CountWorkflow(ctx, &shared.CountWorkflowExecutionsRequest{Query: &query})).GetCount()
+	fmt.Println(string(must(json.Marshal(seen))))
+	must(io.ReadAll(os.Stdin))
+}

@@ -1,0 +1,139 @@
+import com.google.gson.Gson;
+import com.uber.cadence.CountWorkflowExecutionsRequest;
+import com.uber.cadence.QueryConsistencyLevel;
+import com.uber.cadence.activity.ActivityMethod;
+import com.uber.cadence.activity.ActivityOptions;
+import com.uber.cadence.client.QueryOptions;
+import com.uber.cadence.client.WorkflowClient;
+import com.uber.cadence.client.WorkflowClientOptions;
+import com.uber.cadence.client.WorkflowOptions;
+import com.uber.cadence.client.WorkflowStub;
+import com.uber.cadence.serviceclient.ClientOptions;
+import com.uber.cadence.serviceclient.IWorkflowService;
+import com.uber.cadence.serviceclient.WorkflowServiceGrpc;
+import com.uber.cadence.worker.Worker;
+import com.uber.cadence.worker.WorkerFactory;
+import com.uber.cadence.workflow.QueryMethod;
+import com.uber.cadence.workflow.SignalMethod;
+import com.uber.cadence.workflow.Workflow;
+import com.uber.cadence.workflow.WorkflowMethod;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+
+/**
+ * A tour of the server with Cadence's Java client. It prints what it saw as one line of JSON, and
+ * then keeps its worker running until its input is closed.
+ */
+public class Tour {
+  public interface Steps {
+    @ActivityMethod(name = "shout", scheduleToCloseTimeoutSeconds = 60)
+    String shout(String text);
+  }
+
+  public interface Child {
+    @WorkflowMethod
+    String run(String text);
+  }
+
+  public interface Flow {
+    @WorkflowMethod(name = "tour")
+    Map<String, Object> run(String name);
+
+    @SignalMethod(name = "approve")
+    void approve(String who);
+
+    @SignalMethod(name = "finish")
+    void finish();
+
+    @QueryMethod(name = "approver")
+    String approver();
+  }
+
+  public static class StepsImpl implements Steps {
+    public String shout(String text) {
+      return text.toUpperCase();
+    }
+  }
+
+  public static class ChildImpl implements Child {
+    public String run(String text) {
+      return text + "!";
+    }
+  }
+
+  public static class FlowImpl implements Flow {
+    private String approver = "";
+    private boolean finished;
+
+    public Map<String, Object> run(String name) {
+      ActivityOptions python =
+          new ActivityOptions.Builder()
+              .setTaskList("python")
+              .setScheduleToCloseTimeout(Duration.ofMinutes(1))
+              .build();
+      Map<String, Object> seen = new HashMap<>();
+      seen.put("version", Workflow.getVersion("change", Workflow.DEFAULT_VERSION, 2));
+      seen.put("activity", Workflow.newActivityStub(Steps.class).shout(name));
+      seen.put("child", Workflow.newChildWorkflowStub(Child.class).run(name));
+      seen.put("python", Workflow.newUntypedActivityStub(python).execute("reverse", String.class, "grace"));
+      Workflow.await(() -> finished);
+      return seen;
+    }
+
+    public void approve(String who) {
+      approver = who;
+    }
+
+    public void finish() {
+      finished = true;
+    }
+
+    public String approver() {
+      return approver;
+    }
+  }
+
+  static String ask(WorkflowStub stub, QueryConsistencyLevel level) {
+    QueryOptions options = new QueryOptions.Builder().setQueryConsistencyLevel(level).build();
+    return stub.queryWithOptions("approver", options, String.class, String.class);
+  }
+
+  @SuppressWarnings("unchecked")
+  public static void main(String[] args) throws Exception {
+    String[] address = args[0].split(":");
+    IWorkflowService service =
+        new WorkflowServiceGrpc(
+            ClientOptions.newBuilder().setHost(address[0]).setPort(Integer.parseInt(address[1])).build());
+    WorkflowClient client =
+        WorkflowClient.newInstance(service, WorkflowClientOptions.newBuilder().setDomain("default").build());
+    WorkerFactory factory = WorkerFactory.newInstance(client);
+    Worker worker = factory.newWorker("java");
+    worker.registerWorkflowImplementationTypes(FlowImpl.class, ChildImpl.class);
+    worker.registerActivitiesImplementations(new StepsImpl());
+    factory.start();
+
+    WorkflowStub stub =
+        client.newUntypedWorkflowStub(
+            "tour",
+            new WorkflowOptions.Builder()
+                .setWorkflowId("tour")
+                .setTaskList("java")
+                .setExecutionStartToCloseTimeout(Duration.ofMinutes(1))
+                .build());
+    stub.start("ada");
+    String before = ask(stub, QueryConsistencyLevel.EVENTUAL);
+    stub.signal("approve", "grace");
+    String after = ask(stub, QueryConsistencyLevel.STRONG);
+    stub.signal("finish");
+    Map<String, Object> seen = new HashMap<>(stub.getResult(Map.class));
+    seen.put("queries", List.of(before, after, ask(stub, QueryConsistencyLevel.EVENTUAL)));
+    CountWorkflowExecutionsRequest count =
+        new CountWorkflowExecutionsRequest().setDomain("default").setQuery("WorkflowType = 'tour'");
+    seen.put("found", service.CountWorkflowExecutions(count).getCount());
+    System.out.println(new Gson().toJson(seen));
+    System.in.readAllBytes();
+    System.exit(0);
+  }
+}

@@ -1,0 +1,74 @@
+"""Programs on Cadence's official Go and Java clients, which also call and serve our SDK."""
+
+import asyncio
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tenuto
+
+pytestmark = [pytest.mark.clients, pytest.mark.timeout(900)]
+
+HERE = Path(__file__).parent
+
+
+def go(folder):
+    subprocess.run(["go", "build", "-o", folder / "tour", "."], cwd=HERE / "go", check=True)
+    return [folder / "tour"]
+
+
+def java(folder):
+    listed = folder / "classpath"
+    resolve = ["mvn", "-q", "-B", "dependency:build-classpath", f"-Dmdep.outputFile={listed}"]
+    subprocess.run(resolve, cwd=HERE / "java", check=True)
+    path = listed.read_text()
+    subprocess.run(["javac", "-cp", path, "-d", folder, HERE / "java/Tour.java"], check=True)
+    return ["java", "-cp", f"{folder}:{path}", "Tour"]
+
+
+@tenuto.activity
+async def reverse(text: str) -> str:
+    return text[::-1]
+
+
+@tenuto.activity
+async def shout(text: str) -> str:
+    raise AssertionError("It must run on the other language's worker.")
+
+
+@tenuto.workflow
+async def borrow(task_list: str) -> str:
+    return await shout.options(task_list=task_list)("é from python")
+
+
+@pytest.mark.parametrize("build", [go, java])
+async def test_a_tour(processes, build):
+    command = build(processes.folder)
+    server = await processes.server()
+    async with (
+        tenuto.connect(processes.address) as client,
+        tenuto.Worker(client, "python", [reverse, borrow]),
+    ):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        program = await asyncio.create_subprocess_exec(*command, processes.address, **pipes)
+        try:
+            async with asyncio.timeout(90):
+                seen = json.loads(await program.stdout.readline())
+                borrowed = await client.execute(borrow.options(task_list="python"), build.__name__)
+        finally:
+            program.kill()
+            await program.communicate()
+
+    assert borrowed == "É FROM PYTHON"
+    assert ("@" in seen.pop("session", "")) == (build is go)  # A session has its host's own list.
+    assert seen == {
+        "version": 2,
+        "activity": "ADA",
+        "child": "ada!",
+        "python": "ecarg",
+        "queries": ["", "grace", "grace"],
+        "found": 1,
+    }
+    assert '"level":"error"' not in server.log.read_text()
