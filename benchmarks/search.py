@@ -29,8 +29,9 @@ QUERIES = [
     "WorkflowID = 'order-4711'",
     "CustomKeywordField = 'region-1'",
     "CustomIntField = 4711",
-    "CustomIntField BETWEEN 5000 AND 5999",
     "CustomIntField BETWEEN 5000 AND 15000",
+    "CustomIntField > 500000",
+    "CustomIntField < 500000",
     "WorkflowType = 'type-7' AND CloseStatus = 'FAILED'",
     "WorkflowType = 'order-4711' OR WorkflowID = 'order-4711' OR RunID = 'order-4711'",
 ]

@@ -14,6 +14,7 @@ import tenuto
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(python|console)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+VARIES = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|\d{4}-\d\d-\d\dT[\d:]{8}Z")  # Ids and times.
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 
@@ -26,8 +27,8 @@ async def type_in(processes, line):
     done = subprocess.run(
         command, cwd=processes.folder, env=processes.env, capture_output=True, text=True, timeout=60
     )
-    assert (done.returncode, done.stderr) == (0, "")
-    return "".join(f"{printed.rstrip()}\n" for printed in done.stdout.splitlines())
+    assert done.returncode == done.stderr.startswith("Error:"), done.stderr
+    return "".join(f"{printed.rstrip()}\n" for printed in (done.stdout + done.stderr).splitlines())
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ async def test_examples(processes, page):
             (processes.folder / file).write_text(text)
         else:
             for line, expected in COMMAND.findall(text):
-                assert await type_in(processes, line) == expected
+                assert VARIES.sub("*", await type_in(processes, line)) == VARIES.sub("*", expected)
 
 
 def test_links_lead_somewhere():

@@ -32,7 +32,7 @@ _COLUMNS = {
     "NumClusters": "(0 + 1)",
 }
 _NAMES = ("RunID", "WorkflowID", "WorkflowType")
-_FEW = 5000  # Matches of a custom attribute that are cheaper to look up than to scan for.
+_FEW = 100_000  # Matches of a custom attribute that are cheaper to look up than to scan for.
 _CLOSED_FROM = 2  # The execution status that stands for the first close status.
 _IS_OPEN = Not(Test("CloseStatus", "exists"))
 
