@@ -56,3 +56,14 @@ def test_a_daily_time_fires_once_on_the_days_that_clocks_change(start):
 def test_bad_specs_are_named(spec):
     with pytest.raises(BadRequest, match="is not valid"):
         cron.parse(spec)
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe"])
+@pytest.mark.parametrize("day", ["2030-03-09", "2030-04-06", "2030-10-05", "2030-11-02"])
+def test_firings_never_go_back_around_a_change_of_clocks(zone, day):
+    schedule = cron.parse(f"CRON_TZ={zone} 45 1,2 * * *")
+    start = int(datetime.fromisoformat(f"{day}T00:00Z").timestamp()) * SECOND
+    first = schedule.after(start - 86400 * SECOND)
+    for now in range(start, start + 2 * 86400 * SECOND, 600 * SECOND):
+        last = schedule.last_before(first, now)
+        assert last < now <= schedule.after(last) and schedule.after(now) > now

@@ -199,7 +199,7 @@ async def test_a_later_child_is_terminated_before_its_id_is_used_again(server):
     await parent_with_a_child(server)
     old = (await server.describe("child")).workflow_execution_info.workflow_execution.run_id
     await server.engine._courier.stop()
-    await reset(server, 4)
+    await reset(server, 4), await reset(server, 4)
     await server.decide(d.child())
     await server.restart()
     await server.clock.advance(0)
@@ -270,3 +270,27 @@ async def test_a_run_leaves_a_bad_binary_at_its_next_change(server):
     assert await server.story(after=7) == "DecisionFailed WorkflowSignaled DecisionScheduled"
     with pytest.raises(NotFound):
         await reset(server, 4, "nobody")
+
+
+async def test_signals_to_an_earlier_reset_are_applied_again_too(server):
+    first = await server.start()
+    await server.decide()
+    await server.signal(value=b"1")
+    await server.decide(d.continue_as_new())
+    await server.signal(value=b"2")
+    await server.decide()
+    await server.signal(value=b"3")
+    await reset(server, 5)
+    await server.signal(value=b"4")
+    await reset(server, 4, "w", first)
+    assert await signals(server) == [b"1", b"2", b"3", b"4"]
+
+
+async def test_a_child_is_attached_before_it_gets_what_was_on_its_way(server):
+    await parent_with_a_child(server)
+    await server.engine._courier.stop()
+    await server.decide(d.signal("child", child_workflow_only=True), **AGAIN)
+    await server.decide()
+    server.engine._courier._stopped = False
+    await reset(server, (await completions(server))[-1])
+    assert "ExternalWorkflowSignaled" in await server.story()

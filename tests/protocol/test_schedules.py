@@ -202,7 +202,7 @@ async def test_a_backfill_waits_for_room_and_runs_each_fire_once(server):
     for _ in range(2):
         await on(server, "Backfill", backfill_id="b", **past)
     (ongoing,) = (await info(server)).ongoing_backfills
-    assert (ongoing.backfill_id, ongoing.runs_completed, ongoing.runs_total) == ("b", 2, 5)
+    assert (ongoing.backfill_id, ongoing.runs_completed, ongoing.runs_total) == ("b", 1, 5)
     for minute in range(5):
         assert await running(server) == [minute]
         await server.decide(d.complete())
@@ -290,3 +290,36 @@ async def test_a_schedules_own_run_cannot_be_mistaken_for_a_workflow(server):
     await server.clock.advance(60)
     assert await server.decision("cadence-scheduler") is None
     assert await minutes(server) == [1]
+
+
+@pytest.mark.parametrize("backfill_id", ["b", ""])
+async def test_a_backfill_that_is_sent_again_leaves_its_run_alone(server, backfill_id):
+    await create(server, cron="@daily", policies=policies("TERMINATE_PREVIOUS"))
+    for _ in range(2):
+        await on(server, "Backfill", backfill_id=backfill_id, start_time=at(-1), end_time=at(0))
+    assert await running(server) == [0]
+
+
+async def test_a_backfill_does_not_crowd_out_fires_that_are_on_time(server):
+    await create(server, policies=policies("BUFFER", buffer_limit=1))
+    await on(server, "Backfill", start_time=at(-50), end_time=at(-40))
+    await server.clock.advance(60)
+    await server.decide(d.complete())
+    assert await running(server) == [1]
+
+
+async def test_an_update_keeps_a_fire_that_is_waiting_out_its_jitter(server):
+    spec = {"cron_expression": "@hourly", "jitter": d.seconds(3000), "end_time": {}}
+    await create(server, spec=spec)
+    await server.clock.jump(3601)
+    await on(server, "Update", spec=spec | {"end_time": at(10**4)})
+    await server.clock.advance(3000)
+    assert await minutes(server) == [0]
+
+
+async def test_a_schedule_is_found_by_its_attributes(server):
+    await create(server, search_attributes={"indexed_fields": {"CustomIntField": d.data(b"7")}})
+    query = "CadenceScheduleState = 'paused' AND CustomIntField = 7"
+    for call, count in (("Pause", 1), ("Unpause", 0)):
+        await on(server, call)
+        assert (await server.call("CountWorkflowExecutions", query=query)).count == count

@@ -15,7 +15,7 @@ from tenuto.wire.values import timestamp
 
 RUNS = {
     "a": {"Int": 1, "Keyword": "red", "String": "The Quick brown fox", "Bool": True, "Double": 0.5},
-    "b": {"Int": 2, "Keyword": ["red", "blue"], "Datetime": "2030-06-01T02:00:00+02:00"},
+    "b": {"Int": 2, "Keyword": ["red", "blue"], "Datetime": "2030-06-01T02:00:00.123456789+02:00"},
     "c": {"Int": 10, "Keyword": "it's 100%", "String": "quickly", "Bool": False, "Double": 2},
     "d": {},
 }
@@ -89,9 +89,11 @@ QUERIES = {
     "CustomStringField = 'quick BROWN'": "a",
     "CustomStringField = 'quick'": "a",
     "CustomStringField like 'Quick'": "ca",
+    "CustomStringField like 'quick-br'": "a",
+    "CustomStringField = '???'": "",
     "CustomBoolField = 'false'": "c",
     "CustomDoubleField >= 1e0": "c",
-    "CustomDatetimeField = '2030-06-01T00:00:00Z'": "b",
+    "CustomDatetimeField = '2030-06-01T00:00:00.123456789Z'": "b",
     "WorkflowID = 'x'' OR 1=1; DROP TABLE listings; --'": "",
     "ORDER BY StartTime": "abcd",
     "order by CustomIntField desc": "cbad",
@@ -126,6 +128,8 @@ async def test_the_language_with_every_page_size(runs):
         ("CloseStatus = 'done'", "one of COMPLETED", 15),
         ("CustomIntField = 99999999999999999999", "a number", 18),
         ("CustomDoubleField = 'nan'", "a number", 21),
+        ("CustomDoubleField = " + "9" * 400, "a number", 21),
+        ("RunID LIKE '" + "a" * 3000 + "'", "longer than any value", 12),
         ("CustomIntField LIKE '1'", "LIKE needs text", 1),
         ("ORDER BY CustomStringField", "invalid order by attribute", 10),
         ("ORDER BY StartTime, RunID", "Invalid query", 19),

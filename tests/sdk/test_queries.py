@@ -28,6 +28,12 @@ class Till:
             self.closed.set()
         elif then == "work":
             await slow()
+        elif then == "crash":
+            raise ZeroDivisionError
+
+    @tenuto.query
+    def receipt(self, size: int) -> str:
+        return "x" * size
 
     @tenuto.query
     def balance(self, fee: Decimal = Decimal(0)) -> Decimal:
@@ -92,6 +98,37 @@ async def test_built_in_queries(world):
     till = await world.start(Till.run)
     assert "await self.closed.wait()" in await till.stack_trace()
     types = await world.server.on("QueryWorkflow", query={"query_type": "__query_types"})
-    assert types.query_result.data == b'["__query_types","__stack_trace","balance","misbehave"]'
-    with pytest.raises(tenuto.QueryFailed, match=r"KnownQueryTypes=\[__query_types .* misbehave\]"):
+    assert (
+        types.query_result.data
+        == b'["__query_types","__stack_trace","balance","misbehave","receipt"]'
+    )
+    with pytest.raises(tenuto.QueryFailed, match=r"KnownQueryTypes=\[__query_types .* receipt\]"):
         await world.server.on("QueryWorkflow", query={"query_type": "nope"})
+
+
+async def test_large_answers_never_harm_the_run(world):
+    till = await world.start(Till.run)
+    await world.server.decide(tasks="default", force_create_new_decision_task=True)
+    sizes = [1_900_000] * 10 + [15_000_000]
+    asking = asyncio.gather(*(till.query(Till.receipt, n) for n in sizes), return_exceptions=True)
+    await world.advance(0)
+    await world.serve(Till)
+    *answers, refused = await asking
+    assert [len(each) for each in answers] == sizes[:-1] and "above the limit" in str(refused)
+    assert (await world.server.story()).endswith("DecisionCompleted")
+
+
+async def test_a_query_sees_a_signal_that_the_run_was_stopped_before(world):
+    await world.serve(Till)
+    till = await world.start(Till.run)
+    await asyncio.gather(till.signal(Till.add, Decimal(5)), till.terminate())
+    assert await till.query(Till.balance) == 5
+
+
+async def test_a_blocked_run_shows_its_last_state_to_an_eventual_query(world):
+    await world.serve(Till)
+    till = await world.start(Till.run.with_signal(Till.add, Decimal(1)))
+    await till.signal(Till.add, Decimal(2), "crash")
+    with pytest.raises(tenuto.QueryFailed, match="keep failing"):
+        await world.finish(till.query(Till.balance))
+    assert await till.query(Till.balance.options(strong=False)) == 1

@@ -351,3 +351,12 @@ async def test_an_error_in_a_task_that_nobody_awaits_is_logged(world, caplog):
     await world.run(flow)
     gc.collect()
     assert "ZeroDivisionError" in caplog.text
+
+
+async def test_a_handle_follows_a_reset(world):
+    await world.serve(Review)
+    review = await world.start(Review.run, 2)
+    await review.signal(Review.decide, True)
+    await world.server.on("ResetWorkflowExecution", decision_finish_event_id=4)
+    await review.signal(Review.decide, False)
+    assert await world.finish(review.result()) == [True, False]

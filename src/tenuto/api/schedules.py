@@ -6,16 +6,16 @@ from typing import Any, TypeVar
 
 from tenuto.api import search
 from tenuto.api.call import Call
-from tenuto.core import checks, schedules
+from tenuto.core import checks, firing, schedules
 from tenuto.core.starts import SCHEDULE_PREFIX
 from tenuto.core.workflow import Turn
 from tenuto.engine.runs import Target
-from tenuto.search.query import All, Query, Test
+from tenuto.search.query import IS_OPEN, All, Query, Test
 from tenuto.wire import pb
 
 T = TypeVar("T")
 
-_SCHEDULES = Query(All((Test("WorkflowType", "=", (schedules.TYPE,)), search.IS_OPEN)))
+_SCHEDULES = Query(All((Test("WorkflowType", "=", (firing.TYPE,)), IS_OPEN)))
 
 
 def _apply(call: Call, request: Any, transition: Callable[..., T], *args: Any) -> Awaitable[T]:

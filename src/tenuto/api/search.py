@@ -8,7 +8,7 @@ from tenuto.api.call import Call
 from tenuto.engine import listings
 from tenuto.env import MILLISECOND, MINUTE
 from tenuto.search.attributes import LARGEST, SYSTEM
-from tenuto.search.query import All, Filter, Not, Query, Test
+from tenuto.search.query import IS_OPEN, All, Filter, Query, Test
 from tenuto.store.protocol import Found, Place, SearchTimedOut
 from tenuto.wire import admin, limits, pb
 from tenuto.wire.errors import BadRequest, DeadlineExceeded
@@ -16,8 +16,6 @@ from tenuto.wire.methods import Codec, codec
 from tenuto.wire.values import instant, page_size
 
 M = TypeVar("M")
-
-IS_OPEN = Not(Test("CloseStatus", "exists"))
 
 _TOKEN: Codec[Place] = codec(Place)
 _LONGEST = MINUTE  # While a search reads, the write-ahead log cannot be reused.

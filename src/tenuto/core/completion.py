@@ -108,7 +108,10 @@ def _accept(turn: Turn, run: Run, decision: Decision, request: _Request) -> dict
         _fail_run(turn, run, decision, request, "HISTORY_EXCEEDS_LIMIT", why)
         return {}
     accepted = batch.check(turn, run, request.decisions)
-    if (size := request.ByteSize()) > limits.TRANSACTION_BYTES:
+    size = request.ByteSize()
+    if size > limits.TRANSACTION_BYTES:  # Answers to queries are not stored, so they do not count.
+        size = sum(each.ByteSize() for each in request.decisions)
+    if size > limits.TRANSACTION_BYTES:
         why = f"The decisions take {size} bytes, above the limit of {limits.TRANSACTION_BYTES}."
         closing.terminate(
             turn, run, "TRANSACTION_SIZE_EXCEEDS_LIMIT", pb.Payload(data=why.encode())

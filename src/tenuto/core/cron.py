@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
@@ -44,8 +45,12 @@ class Cron:
         """The first firing that is later than `time`."""
         if self.every:
             return time + self.every
-        firing = next(CronSim(self.fields, datetime.fromtimestamp(time // SECOND, self.zone)), None)
-        return None if firing is None else int(firing.timestamp()) * SECOND
+        # In the hour that clocks repeat, cronsim may give a time from its first pass.
+        return next((at for at in self._walk(time // SECOND, reverse=False) if at > time), None)
+
+    def _walk(self, seconds: int, *, reverse: bool) -> Iterator[int]:
+        start = datetime.fromtimestamp(seconds, self.zone)
+        return (int(at.timestamp()) * SECOND for at in CronSim(self.fields, start, reverse))
 
     def first_from(self, time: int) -> int | None:
         """The first firing at `time` or later. An interval counts from `time`."""
@@ -55,8 +60,11 @@ class Cron:
         """The last firing before `time`, given one that is."""
         if self.every:
             return time - 1 - (time - 1 - firing) % self.every
-        start = datetime.fromtimestamp(-(-time // SECOND), self.zone)
-        return int(next(CronSim(self.fields, start, reverse=True)).timestamp()) * SECOND
+        earlier = (at for at in self._walk(-(-time // SECOND), reverse=True) if at < time)
+        last = max(firing, next(earlier, firing))
+        while (later := self.after(last)) is not None and later < time:
+            last = later
+        return last
 
     def wait(self, previous: int, now: int, *, catch_up: bool) -> int | None:
         """From `now` to the firing after `previous`. A missed one is run at once, or skipped."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from tenuto.core import closing, runs, starts
+from tenuto.core import closing, starts
 from tenuto.core.workflow import Turn
 from tenuto.wire import pb
-from tenuto.wire.values import attributes, duration, recast, span
+from tenuto.wire.values import attributes, recast, span
 
 DOMAIN = "cadence-system"
 TYPE = "diagnostics-starter-workflow"
@@ -121,13 +121,6 @@ class Diagnosis:
 
 def keep(turn: Turn, report: bytes) -> str:
     """Store a report as the result of a run that is over at once, and return that run's id."""
-    request = pb.StartWorkflowExecutionRequest(
-        workflow_type=pb.WorkflowType(name=TYPE),
-        task_list=pb.TaskList(name="diagnostics-wf-tasklist"),
-        execution_start_to_close_timeout=duration(1),
-        request_id=turn.env.new_id(),
-        workflow_id_reuse_policy=pb.WORKFLOW_ID_REUSE_POLICY_TERMINATE_IF_RUNNING,
-    )
-    run = starts.create(turn, request, runs.describe_start(request))
+    run = starts.create_own(turn, TYPE)
     closing.complete(turn, run, pb.Payload(data=report), 0)
     return run.run_id

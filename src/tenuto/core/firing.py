@@ -1,5 +1,6 @@
 """How a schedule fires: on time, catching up, or by backfill. Its lane settles the overlap."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from tenuto.core import closing, cron, externals, lanes, runs, starts
 from tenuto.core.lanes import Lane, Rule, WhenFull
 from tenuto.core.letters import Letter
-from tenuto.core.run import SCHEDULE, Run
+from tenuto.core.run import SCHEDULE, SEARCH_ATTRIBUTES, Run
 from tenuto.core.state import Errand, Schedule, Seat, message_id
 from tenuto.core.workflow import Turn
 from tenuto.env import DAY, SECOND
@@ -21,6 +22,9 @@ Settings = pb.DescribeScheduleResponse
 _LATE = 10 * SECOND  # Past this a fire was missed, and the catch-up policy decides.
 _CATCH_UP_WINDOW = 365 * DAY
 _FIRES_AT_ONCE = 100
+_BACKFILLS_KEPT = 20
+
+TYPE = "cadence-scheduler"
 
 
 def settings(run: Run) -> Settings:
@@ -54,7 +58,7 @@ def _rule(policies: pb.SchedulePolicies, overlap: int) -> Rule:
 def aim(turn: Turn, run: Run, spec: pb.ScheduleSpec, fire: int | None) -> None:
     """Set the next fire, and draw its jitter, which never carries it past the one after."""
     state = progress(run)
-    if fire is None or (spec.HasField("end_time") and fire > instant(spec.end_time)):
+    if fire is None or (0 < instant(spec.end_time) < fire):
         state.next_fire = state.due_at = 0
         return
     jitter = span(spec.jitter)
@@ -70,7 +74,7 @@ def catch_up(turn: Turn, run: Run, told: Settings, policy: int, cutoff: int) -> 
         return
     schedule, fire = cron.parse(spec.cron_expression), state.next_fire
     oldest = run.now - (span(told.policies.catch_up_window) or _CATCH_UP_WINDOW)
-    end = min(cutoff, instant(spec.end_time) + 1) if spec.HasField("end_time") else cutoff
+    end = min(cutoff, instant(spec.end_time) + 1) if instant(spec.end_time) else cutoff
     latest = schedule.last_before(fire, end)
     policy = policy or told.policies.catch_up_policy
     if policy == pb.SCHEDULE_CATCH_UP_POLICY_ALL and latest >= oldest:
@@ -109,13 +113,13 @@ def advance(turn: Turn, run: Run) -> None:
             return
         backfill = state.backfills[0]
         rule = _rule(told.policies, backfill.overlap)
-        if rule.when_full == WhenFull.WAIT and len(lane(turn, run).waiters) >= rule.queue:
-            return  # It goes on when a holder leaves, so that none of its fires is dropped.
+        if rule.when_full == WhenFull.WAIT and lane(turn, run).holders:
+            return  # It goes on when they have left, so that no fire is dropped or crowded out.
         _fire(turn, run, told, backfill.next_fire, backfill.overlap, backfill.id)
         backfill.done += 1
         backfill.next_fire = schedule.after(backfill.next_fire) or 0
         if backfill.done == backfill.total:
-            del state.backfills[0]
+            state.backfilled = [*state.backfilled[-_BACKFILLS_KEPT:], state.backfills.pop(0).id]
     state.backfill_at = run.now
 
 
@@ -143,7 +147,7 @@ def start_request(told: Settings, name: str) -> pb.StartWorkflowExecutionRequest
         action,
         pb.StartWorkflowExecutionRequest,
         workflow_id=name,
-        identity="cadence-scheduler",
+        identity=TYPE,
         workflow_id_reuse_policy=pb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
         execution_start_to_close_timeout=duration(
             span(action.execution_start_to_close_timeout) or FOREVER
@@ -167,8 +171,7 @@ def request(turn: Turn, run: Run, place_id: int) -> pb.StartWorkflowExecutionReq
         "CadenceScheduleTime": _rfc3339(place.fire_at),
         "CadenceScheduleIsBackfill": bool(place.backfill_id),
     } | ({"CadenceScheduleBackfillID": place.backfill_id} if place.backfill_id else {})
-    for key, value in marks.items():
-        asked.search_attributes.indexed_fields[key].data = msgspec.json.encode(value)
+    _add(asked.search_attributes, marks)
     return asked
 
 
@@ -228,7 +231,7 @@ def leave(turn: Turn, letter: Letter) -> str | None:
         pb.WorkflowExecutionFailedEventAttributes | pb.WorkflowExecutionTimedOutEventAttributes,
     )
     if failed and not was_ousted and settings(run).policies.pause_on_failure:
-        pause(run, f"Workflow {letter.sender.workflow_id} failed.", "cadence-scheduler")
+        pause(run, f"Workflow {letter.sender.workflow_id} failed.", TYPE)
     advance(turn, run)
     return run.run_id
 
@@ -238,4 +241,22 @@ def pause(run: Run, reason: str, identity: str) -> None:
     if progress(run).paused is None:
         info = pb.SchedulePauseInfo(reason=reason, paused_by=identity, paused_at=timestamp(run.now))
         progress(run).paused = info.SerializeToString()
-        run.touch()
+        mark(run)
+
+
+def mark(run: Run) -> None:
+    """Give the schedule's own run the attributes by which it can be found."""
+    told = settings(run)
+    marks = {
+        "CadenceScheduleState": "active" if progress(run).paused is None else "paused",
+        "CadenceScheduleCron": told.spec.cron_expression,
+        "CadenceScheduleWorkflowType": told.action.start_workflow.workflow_type.name,
+    }
+    _add(told.search_attributes, marks)
+    run.set_part(SEARCH_ATTRIBUTES, told.search_attributes.SerializeToString(deterministic=True))
+    run.touch()
+
+
+def _add(attributes: pb.SearchAttributes, values: Mapping[str, object]) -> None:
+    for key, value in values.items():
+        attributes.indexed_fields[key].data = msgspec.json.encode(value)

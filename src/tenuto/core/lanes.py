@@ -41,6 +41,9 @@ class Lane:
             return 1
         if is_full and rule.when_full == WhenFull.WAIT and len(self.waiters) >= rule.queue:
             return 1
+        ousts = rule.when_full in (WhenFull.CANCEL, WhenFull.TERMINATE)
+        if ousts and any(place.workflow_id == workflow_id for place in self.holders.values()):
+            return 1  # It would only replace itself.
         if rule.when_full == WhenFull.CANCEL:
             discarded, limit = self._oust(Errand.CANCEL_HOLDER), 0
         elif rule.when_full == WhenFull.TERMINATE:
@@ -64,10 +67,10 @@ class Lane:
                 return
             self._offer(place)
 
-    def leave(self, place_id: int) -> bool:
-        """Says whether the place was held. Call `admit` for the next to have it."""
+    def leave(self, place_id: int) -> None:
+        """Call `admit` for the next to have the place."""
         self._keeper.drop(place_id)
-        return self.holders.pop(place_id, None) is not None
+        self.holders.pop(place_id, None)
 
     def discard_waiters(self) -> int:
         waiting, self.waiters = self.waiters, {}

@@ -13,8 +13,8 @@ from tenuto.core.state import Activity, Child, Errand, Facts, Live, message_id
 from tenuto.core.workflow import Turn, reset_key
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import BadRequest
-from tenuto.wire.messages import Repeat
-from tenuto.wire.values import attributes, recast
+from tenuto.wire.messages import RESET_TO, Repeat
+from tenuto.wire.values import attributes, payload, recast
 
 _FINISHES = (
     pb.DecisionTaskStartedEventAttributes,
@@ -51,7 +51,7 @@ class Fork:
         self._carried_bytes = 0
 
     def take(self, run_id: str, history: Iterable[pb.HistoryEvent]) -> None:
-        """The base's events and buffer, and then those of the runs that continued it."""
+        """The base's events and buffer, and then those of the runs that took over from it."""
         is_base = run_id == self.base_id
         for event in history:
             what = attributes(event)
@@ -88,8 +88,9 @@ def reset(turn: Turn, fork: Fork) -> str:
             current.touch()
         if current.open:
             _spare_shared_children(current, run)
-            closing.terminate(turn, current, request.reason, None)
-        run.live.replaces = current.run_id if current.outbox else ""
+            details = RESET_TO + run.run_id.encode() if current.live.successor else None
+            closing.terminate(turn, current, request.reason, payload(details))
+        run.live.replaces = current.run_id if current.outbox else current.live.replaces
     turn.add(run)
     turn.workflow.remember(reset_key(request.request_id), run)
     turn.workflow.record.resets += 1
@@ -113,6 +114,9 @@ def reset(turn: Turn, fork: Fork) -> str:
     for child in run.each(Child):
         if child.run_id:
             children.post_release(run, child)
+    for receiver, waiting in run.outbox.items():  # A child is attached before it is sent to.
+        run.outbox[receiver] = dict(sorted(waiting.items(), reverse=True))
+    run.live.fresh_from = run.facts.next_event_id
     decisions.schedule(run)
     return run.run_id
 
@@ -179,7 +183,10 @@ class Preview(Fork):
             began, outcome = what.scheduled_event_id, kind.removeprefix("ActivityTask")
             if getattr(pending.get(began), "started_id", 0):
                 return  # The reset fails it instead.
-            repeat = Repeat("activity", self._activities[run_id, began], outcome, run_id, began)
+            name = self._activities.get((run_id, began))
+            if name is None:
+                return  # It was inherited from an earlier run, where it is listed.
+            repeat = Repeat("activity", name, outcome, run_id, began)
         elif kind == "MarkerRecorded" and (name := _local_activity(what)):
             outcome = (
                 "Failed" if what.marker_name.startswith("LocalActivityFailed") else "Completed"

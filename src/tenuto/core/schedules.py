@@ -4,7 +4,7 @@ A schedule is kept as a run that never decides, under the workflow id that Caden
 scheduler. So it has a row, a wake-up and an outbox like any run. How it fires is in `firing`.
 """
 
-from tenuto.core import checks, closing, cron, firing, runs, search_attributes, starts
+from tenuto.core import checks, closing, cron, firing, search_attributes, starts
 from tenuto.core.firing import Settings, progress
 from tenuto.core.run import SCHEDULE, Run
 from tenuto.core.state import Backfill, Schedule
@@ -12,9 +12,7 @@ from tenuto.core.workflow import Turn
 from tenuto.env import DAY, SECOND
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import BadRequest, LimitExceeded, NotFound
-from tenuto.wire.values import FOREVER, duration, instant, recast, span, timestamp
-
-TYPE = "cadence-scheduler"
+from tenuto.wire.values import instant, optional, recast, span, timestamp
 
 _LATEST = 200 * 365 * DAY  # As an instant: a time beyond it is a mistake, and may not fit a date.
 
@@ -41,6 +39,10 @@ def _check(turn: Turn, told: Settings) -> None:
     if not told.action.HasField("start_workflow"):
         raise BadRequest("The schedule's action is not set.")
     name = firing.workflow_id(told, firing.schedule_id(turn), 0)
+    if name.startswith(starts.SCHEDULE_PREFIX):
+        raise BadRequest(
+            f"Workflow ids that start with {starts.SCHEDULE_PREFIX} are for schedules."
+        )
     starts.check(firing.start_request(told, name), turn.catalog.search_kinds)
     search_attributes.check(told.search_attributes, turn.catalog.search_kinds)
     checks.size(told.memo.ByteSize(), "memo")
@@ -64,7 +66,7 @@ def _check_catch_up(policy: int, policies: pb.SchedulePolicies) -> None:
 def _save(run: Run, told: Settings) -> None:
     run.set_part(SCHEDULE, told.SerializeToString(deterministic=True))
     progress(run).updated_at = run.now
-    run.touch()
+    firing.mark(run)
 
 
 def _aim_afresh(turn: Turn, run: Run, spec: pb.ScheduleSpec) -> None:
@@ -80,15 +82,8 @@ def create(turn: Turn, request: pb.CreateScheduleRequest) -> None:
     checks.length(request.state.pause_info.paused_by, "identity")
     if (current := turn.find()) and current.open:
         raise BadRequest(f"The schedule {request.schedule_id!r} already exists.")
-    keeper = pb.StartWorkflowExecutionRequest(
-        workflow_type=pb.WorkflowType(name=TYPE),
-        task_list=pb.TaskList(name=TYPE),
-        execution_start_to_close_timeout=duration(FOREVER),
-        request_id=turn.env.new_id(),
-        workflow_id_reuse_policy=pb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
-    )
-    run = starts.create(turn, keeper, runs.describe_start(keeper), for_schedule=True)
-    run.live.held, run.live.schedule = True, Schedule(run.now)
+    run = starts.create_own(turn, firing.TYPE, optional(request, "memo"))
+    run.live.schedule = Schedule(run.now)
     _save(run, told)
     _aim_afresh(turn, run, told.spec)
     if request.state.paused:
@@ -107,7 +102,14 @@ def update(turn: Turn, request: pb.UpdateScheduleRequest) -> None:
     _save(run, told)
     if told.spec != old.spec:
         progress(run).backfills = []
-        _aim_afresh(turn, run, told.spec)
+        fire, spec = progress(run).next_fire, told.spec
+        # A fire that is only waiting out its jitter, or a pause, stays if the new spec has it too.
+        is_due = 0 < fire <= run.now and fire >= instant(spec.start_time)
+        if is_due and spec.cron_expression == old.spec.cron_expression:
+            firing.aim(turn, run, spec, fire)
+            progress(run).on_time_before = max(progress(run).on_time_before, fire + 1)
+        else:
+            _aim_afresh(turn, run, spec)
     buffers = [s.policies.overlap_policy == pb.SCHEDULE_OVERLAP_POLICY_BUFFER for s in (old, told)]
     if buffers == [True, False]:
         progress(run).skipped += firing.lane(turn, run).discard_waiters()
@@ -133,6 +135,7 @@ def unpause(turn: Turn, request: pb.UnpauseScheduleRequest) -> None:
     _check_catch_up(request.catch_up_policy, told.policies)
     if progress(run).paused is not None:
         progress(run).paused = None
+        firing.mark(run)
         firing.catch_up(turn, run, told, request.catch_up_policy, run.now)
         firing.advance(turn, run)
 
@@ -145,7 +148,7 @@ def backfill(turn: Turn, request: pb.BackfillScheduleRequest) -> None:
     _check_times(start, end)
     checks.length(request.backfill_id, "backfill id")
     checks.enum(request.overlap_policy, pb.ScheduleOverlapPolicy, "overlap policy")
-    if any(pending.id == request.backfill_id for pending in state.backfills):
+    if request.backfill_id in [*state.backfilled, *(pending.id for pending in state.backfills)]:
         return
     if len(state.backfills) >= limits.BACKFILLS:
         raise LimitExceeded(f"The schedule has {limits.BACKFILLS} backfills pending.")

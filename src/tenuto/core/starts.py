@@ -88,12 +88,12 @@ def create(
     request: pb.StartWorkflowExecutionRequest,
     started: Started,
     *,
-    for_schedule: bool = False,
+    is_own: bool = False,
 ) -> Run:
     """Create a run if the id's reuse policy allows it. Its first decision is not scheduled."""
     if not turn.domain.takes_starts:
         raise BadRequest(f"The domain {turn.domain.name} is deprecated, and starts no workflows.")
-    if turn.workflow.workflow_id.startswith(SCHEDULE_PREFIX) and not for_schedule:
+    if turn.workflow.workflow_id.startswith(SCHEDULE_PREFIX) and not is_own:
         raise BadRequest(f"Workflow ids that start with {SCHEDULE_PREFIX} are for schedules.")
     run_id = turn.env.new_id()
     if current := turn.find():
@@ -101,6 +101,21 @@ def create(
     jitter = span(request.jitter_start)
     run = runs.create(turn, run_id, started, _first_backoff(turn, request, jitter), jitter)
     turn.workflow.remember(start_key(request.request_id), run)
+    return run
+
+
+def create_own(turn: Turn, kind: str, memo: pb.Memo | None = None) -> Run:
+    """A run that the server keeps for itself, and that no worker sees."""
+    request = pb.StartWorkflowExecutionRequest(
+        workflow_type=pb.WorkflowType(name=kind),
+        task_list=pb.TaskList(name=kind),
+        execution_start_to_close_timeout=duration(FOREVER),
+        request_id=turn.env.new_id(),
+        workflow_id_reuse_policy=pb.WORKFLOW_ID_REUSE_POLICY_TERMINATE_IF_RUNNING,
+        memo=memo,
+    )
+    run = create(turn, request, runs.describe_start(request), is_own=True)
+    run.live.held = True
     return run
 
 

@@ -81,6 +81,7 @@ class Schedule(Record):
     on_time_before: int = 0  # Earlier fires are being caught up with, and do not count as missed.
     paused: bytes | None = None  # A `SchedulePauseInfo`.
     backfills: list[Backfill] = []
+    backfilled: list[str] = []  # The ids of the latest that are done.
     backfill_at: int = 0
     last_run_at: int = 0
     runs: int = 0
@@ -108,6 +109,7 @@ class Live(Record):
     delete_at: int = 0
     successor: str = ""  # The run that continued it, or was reset in its place.
     replaces: str = ""  # The run that its reset terminated, whose messages go before its own.
+    fresh_from: int = 0  # The first event that it has neither inherited nor been given again.
     generation: int = 0  # How many resets its workflow id had seen when it was made.
     adopter: tuple[int, str] | None = None  # The generation and id of its parent's run, if reset.
     seat: Seat | None = None

@@ -73,13 +73,14 @@ class Resets:
         )
         target.run_id = fork.base_id
         while found := await runs.update(target, _extent, target.run_id):
-            end_id, buffer, continued_as = found
+            fresh_from, end_id, buffer, successor = found
             async for page in (await runs.reader(target)).events(end_id):
-                fork.take(target.run_id, page)
+                is_base = target.run_id == fork.base_id
+                fork.take(target.run_id, [e for e in page if is_base or e.event_id >= fresh_from])
             fork.take(target.run_id, buffer)
-            if not continued_as or (request.skip_signal_reapply and kind is Fork):
+            if not successor or (request.skip_signal_reapply and kind is Fork):
                 break
-            target.run_id = continued_as
+            target.run_id = successor
         return fork
 
     def leave_bad_binary(self, entry: Entry, run: Run) -> None:
@@ -109,10 +110,9 @@ class Resets:
             self._leaving.remove(run_id)
 
 
-def _extent(turn: Turn, run_id: str) -> tuple[int, list[pb.HistoryEvent], str] | None:
-    """The end of a run's history, its buffer, and the run that it continued as."""
+def _extent(turn: Turn, run_id: str) -> tuple[int, int, list[pb.HistoryEvent], str] | None:
+    """Where a run's own events begin and end, its buffer, and the run that took over from it."""
     run = turn.find(run_id)
     if run is None:
         return None
-    continued = run.facts.status == pb.WORKFLOW_EXECUTION_CLOSE_STATUS_CONTINUED_AS_NEW
-    return run.facts.next_event_id, list(run.buffer), run.live.successor if continued else ""
+    return run.live.fresh_from, run.facts.next_event_id, list(run.buffer), run.live.successor

@@ -9,7 +9,7 @@ from typing import Any
 
 from tenuto.sdk import payloads
 from tenuto.sdk.execution import Execution
-from tenuto.wire import pb
+from tenuto.wire import limits, pb
 from tenuto.wire.messages import Question
 
 STACK_TRACE = "__stack_trace"
@@ -17,7 +17,7 @@ QUERY_TYPES = "__query_types"
 
 
 def failed(message: str) -> pb.WorkflowQueryResult:
-    text = message.encode(errors="backslashreplace").decode()
+    text = message[:16_000].encode(errors="backslashreplace").decode()
     return pb.WorkflowQueryResult(result_type=pb.QUERY_RESULT_TYPE_FAILED, error_message=text)
 
 
@@ -39,6 +39,8 @@ def answer(execution: Execution, question: Question) -> pb.WorkflowQueryResult:
         else:
             value = names if question.name == QUERY_TYPES else _stack_trace(execution)
         data = payloads.encode(value)
+        if len(data) > limits.PAYLOAD_BYTES:
+            return failed(f"The answer is above the limit of {limits.PAYLOAD_BYTES} bytes.")
     except Exception as error:
         return failed(f"Query {question.name} raised {type(error).__name__}: {error}")
     return pb.WorkflowQueryResult(result_type=pb.QUERY_RESULT_TYPE_ANSWERED, answer={"data": data})

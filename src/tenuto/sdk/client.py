@@ -15,6 +15,7 @@ from tenuto.sdk.leases import Leases
 from tenuto.sdk.workflows import Query, Signal, Workflow, start_template
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import CancelAlreadyRequested, WorkflowExists
+from tenuto.wire.messages import RESET_TO
 from tenuto.wire.methods import Channel, Method
 from tenuto.wire.values import attributes
 
@@ -208,6 +209,8 @@ class Handle(Generic[W_co, R_co]):
                 return result
             if isinstance(event, pb.WorkflowExecutionContinuedAsNewEventAttributes):
                 run_id = event.new_execution_run_id
+            elif successor := _reset_to(event):
+                run_id = successor
             elif event is not None:
                 raise closing_error(self.id, event)
             request = pb.GetWorkflowExecutionHistoryRequest(
@@ -219,6 +222,12 @@ class Handle(Generic[W_co, R_co]):
             )
             response = await self._client.call(methods.HISTORY, request, patience=None)
             closing, token = response.history, response.next_page_token
+
+
+def _reset_to(event: Any) -> str:
+    is_terminated = isinstance(event, pb.WorkflowExecutionTerminatedEventAttributes)
+    details: bytes = event.details.data if is_terminated else b""
+    return details.removeprefix(RESET_TO).decode() if details.startswith(RESET_TO) else ""
 
 
 def closing_error(workflow_id: str, event: Any) -> WorkflowError:

@@ -19,7 +19,7 @@ from tenuto.sdk.execution import Execution
 from tenuto.sdk.local import Known, LocalActivities
 from tenuto.sdk.registry import Registry
 from tenuto.sdk.replay import Replay
-from tenuto.wire import methods, pb
+from tenuto.wire import limits, methods, pb
 from tenuto.wire.errors import ApiError, CloseRefused, NotFound, TooLarge
 from tenuto.wire.messages import DecisionTask, Question
 from tenuto.wire.values import duration
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _STICKY_TIMEOUT = 5 * SECOND
 _QUICK = 20 * MILLISECOND  # Until then, neither the server's news nor the time are worth a call.
+_ANSWER_BYTES = 4 * limits.MIB
 _UNRECORDED_RUNS = 1000
 
 
@@ -73,6 +74,7 @@ class Decider:
                 replay = self._usable(replay or self._cache.pop(run_id, None), task, local)
                 execution = replay.execution
                 await self._read(replay, task)
+                replay.decide()
                 await self._run_local(execution, local, task)
 
                 request = self._completion(execution, local, task)
@@ -108,16 +110,16 @@ class Decider:
                 replay.execution.close()
 
     async def _answer(self, task: DecisionTask, question: Question) -> None:
-        """From the cached run if the server has committed all that it did, or else from history."""
+        """From the cached run if it has seen and committed all there is, or else from history."""
         del self._held[task.token]
         cached, replay = self._cache.get(task.run_id), None
         try:
-            if cached is not None and cached.decided_id == task.previous_started_id:
+            is_sticky = not task.history
+            if is_sticky and cached is not None and cached.decided_id == task.previous_started_id:
                 result = answers.answer(cached.execution, question)
             else:
                 replay = self._new_replay(task)
                 await self._read(replay, task)
-                replay.deliver()
                 result = answers.answer(replay.execution, question)
         except Exception as error:
             result = answers.failed(f"The run cannot be replayed: {type(error).__name__}: {error}")
@@ -183,7 +185,6 @@ class Decider:
             more = bool(token := page.next_page_token)
         if replay.event_id < task.started_id:
             raise NotFound("The history ends before the decision task does.")
-        replay.decide()
 
     async def _run_local(
         self, execution: Execution, local: LocalActivities, task: DecisionTask
@@ -248,8 +249,12 @@ class Decider:
         for command in execution.commands:
             command.write(add())
         if task.queries and not execution.spoiled:
+            room = _ANSWER_BYTES
             for key, question in task.queries.items():
-                request.query_results[key].CopyFrom(answers.answer(execution, question))
+                result = answers.answer(execution, question)
+                request.query_results[key].CopyFrom(result)
+                if (room := room - result.ByteSize()) <= 0:
+                    break  # The others come again, as tasks of their own.
         return request
 
     async def _complete(

@@ -48,9 +48,9 @@ class Replay:
             return
         self._started, self.decided_id = None, started.event_id
         execution.now = instant(started.event_time)
-        self.deliver()
+        self._deliver()
 
-    def deliver(self) -> None:
+    def _deliver(self) -> None:
         """Give the code the events that are waiting."""
         execution = self.execution
         if self._input is not None:
@@ -64,6 +64,11 @@ class Replay:
             deliver()
         self._input, self._signals, self._inbox = None, [], []
         execution.step()
+
+    def _stopped(self, _: object) -> None:
+        """A query of a run that was stopped from outside sees the events that it never got to."""
+        self.decide()
+        self._deliver()
 
     def _mismatch(self, history: str, code: object) -> Nondeterminism:
         return Nondeterminism(
@@ -163,6 +168,8 @@ _HANDLERS: dict[str, Callable[[Replay, Any], None]] = {
         "workflow_execution_started": Replay._workflow_started,
         "workflow_execution_signaled": Replay._signaled,
         "workflow_execution_cancel_requested": Replay._cancel_requested,
+        "workflow_execution_terminated": Replay._stopped,
+        "workflow_execution_timed_out": Replay._stopped,
         "decision_task_completed": Replay.decide,
         "marker_recorded": Replay._marker,
         "timer_fired": Replay._timer_fired,

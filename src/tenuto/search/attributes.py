@@ -76,7 +76,7 @@ def nanos(time: datetime) -> int:
 
 def words(text: str) -> str:
     """A String as it is matched: a phrase is found in it if the phrase's words are."""
-    return " ".join(["", *re.findall(r"\w+", text.casefold()), ""])
+    return " " + " ".join(re.findall(r"\w+", text.casefold())) + " "
 
 
 def values(kind: Kind, data: bytes) -> list[Value]:

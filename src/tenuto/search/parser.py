@@ -8,6 +8,7 @@ import re
 from datetime import datetime
 from typing import Any, NoReturn
 
+import msgspec
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from tenuto.search import attributes
@@ -147,8 +148,11 @@ class _Reader:
                 self.refuse(token, f"Invalid query. LIKE needs text, and {name} is not")
             pattern = _unquote(operands[0], keep_wildcards=True)
             # As on Elasticsearch it matches a prefix: of a Keyword, or of any word of a String.
-            pattern = f"% {pattern.casefold()}%" if kind == Kind.STRING else f"{pattern}%"
-            test = Test(name, "like", (pattern,))
+            if kind == Kind.STRING:
+                pattern = "% " + re.sub(r"[^\w%]+", " ", pattern.casefold()).lstrip()
+            if len(pattern) > limits.SEARCH_VALUE_BYTES:
+                self.refuse(operands[0], "Invalid query. The pattern is longer than any value")
+            test = Test(name, "like", (f"{pattern}%",))
         else:
             if kind == Kind.STRING:
                 if operator not in ("=", "in"):
@@ -170,12 +174,12 @@ class _Reader:
         statuses = _STATUSES.get(name, ())
         if text.upper() in statuses:
             return statuses.index(text.upper())
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, OverflowError):
             number = int(text) if re.fullmatch(r"[+-]?\d+", text) else float(text)
             if abs(number) <= attributes.LARGEST or (kind == Kind.DOUBLE and math.isfinite(number)):
                 return float(number) if kind == Kind.DOUBLE else number
-        with contextlib.suppress(ValueError):
-            time = datetime.fromisoformat(text.upper())
+        with contextlib.suppress(msgspec.ValidationError):
+            time = msgspec.convert(text, datetime)  # It rounds as it did for the stored value.
             if is_time and time.tzinfo is not None:
                 return attributes.nanos(time)
         if is_time:

@@ -38,3 +38,6 @@ class Query(NamedTuple):
     filter: Filter = All(())
     order_by: str = "StartTime"
     descending: bool = True
+
+
+IS_OPEN = Not(Test("CloseStatus", "exists"))

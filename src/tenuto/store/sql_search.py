@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenuto.search.attributes import Value
-from tenuto.search.query import All, Either, Filter, Not, Query, Test
+from tenuto.search.query import IS_OPEN, All, Either, Filter, Not, Query, Test
 from tenuto.store.protocol import Place
 
 _COLUMNS = {
@@ -34,7 +34,6 @@ _COLUMNS = {
 _NAMES = ("RunID", "WorkflowID", "WorkflowType")
 _FEW = 100_000  # Matches of a custom attribute that are cheaper to look up than to scan for.
 _CLOSED_FROM = 2  # The execution status that stands for the first close status.
-_IS_OPEN = Not(Test("CloseStatus", "exists"))
 
 
 class Translation:
@@ -119,7 +118,7 @@ class Translation:
             required.remove(rarest)
             source = "attributes a CROSS JOIN listings l ON l.run_id = a.run_id"
             start_time, conditions = "a.start_time", [self._attribute(rarest, "a.")]
-        elif "CloseStatus" in equal or _IS_OPEN in required:
+        elif "CloseStatus" in equal or IS_OPEN in required:
             completed = equal.get("CloseStatus") == Test("CloseStatus", "=", (0,))
             by = "type" if completed and "WorkflowType" in equal else "status"
             source += f" INDEXED BY listings_by_{by}"
@@ -177,7 +176,7 @@ def _indexable(where: Filter) -> Filter:
         name, *others = {test.name for test in tests}
         if not others:
             return Test(name, "in", tuple(value for test in tests for value in test.values))
-    return _IS_OPEN if where == Not(Test("CloseTime", "exists")) else where
+    return IS_OPEN if where == Not(Test("CloseTime", "exists")) else where
 
 
 def _equalities(where: Either) -> list[Test]:
@@ -203,7 +202,7 @@ def _implied(where: Filter) -> list[Filter]:
     if not (isinstance(where, Test) and where[:2] == ("ExecutionStatus", "=")):
         return []
     status = int(where.values[0]) - _CLOSED_FROM
-    return [_IS_OPEN if status < 0 else Test("CloseStatus", "=", (status,))]
+    return [IS_OPEN if status < 0 else Test("CloseStatus", "=", (status,))]
 
 
 def _join(word: str, parts: list[str]) -> str:

@@ -8,6 +8,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+RESET_TO = b"Reset to run: "
+"""With the new run's id, the details of a termination after which that run carries on."""
+
 
 class Record(Struct, array_like=True, gc=False):
     """A compact record that is never part of a reference cycle."""
