@@ -125,8 +125,9 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
 
     def _close_coroutines(self) -> None:
         for task in self.tasks:
+            stubborn: Any = task.get_coro()
             with contextlib.suppress(Exception):
-                task.get_coro().close()  # type: ignore[union-attr]
+                stubborn.close()
         self._ready.clear()
 
     def time(self) -> float:
