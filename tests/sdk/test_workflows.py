@@ -360,3 +360,28 @@ async def test_a_handle_follows_a_reset(world):
     await world.server.on("ResetWorkflowExecution", decision_finish_event_id=4)
     await review.signal(Review.decide, False)
     assert await world.finish(review.result()) == [True, False]
+
+
+async def test_nothing_is_asked_for_once_a_slow_step_has_ended_the_run(world, caplog):
+    release = asyncio.Event()
+
+    @tenuto.activity(local=True)
+    async def slow() -> None:
+        await release.wait()
+
+    async def straggler():
+        await slow()
+        await echo(1)
+
+    @tenuto.workflow
+    async def flow() -> None:
+        first, second = asyncio.create_task(slow()), asyncio.create_task(straggler())
+        await first
+        assert not second.done()
+
+    await world.serve(flow)
+    handle = await world.start(flow)
+    await world.advance(1)
+    release.set()
+    await world.finish(handle.result(), within=1)
+    assert not caplog.records

@@ -62,7 +62,7 @@ class Execution:
         self.loop.run_until_idle()
         if self._bug is not None:
             raise self._bug
-        if self._fresh:
+        if self._fresh and not self.closed:
             self.commands += self._fresh.values()
             self._fresh = {}
         if self._ending is not None and not self.closed:
