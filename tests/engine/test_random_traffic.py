@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import random
 
 import pytest
@@ -11,7 +12,9 @@ from support.faults import FaultyStore
 from support.invariants import kind, stored_runs
 from support.server import Server
 from tenuto.engine.settings import Settings
+from tenuto.env import SECOND
 from tenuto.wire.errors import ApiError, Internal
+from tenuto.wire.values import timestamp
 
 IDS = "abcd"
 
@@ -101,3 +104,40 @@ async def test_acknowledged_signals_count_once_and_every_run_ends(seed, caplog):
         assert len(recorded) == len(set(recorded))
         assert acknowledged and acknowledged <= set(recorded)
     assert not [record for record in caplog.records if record.exc_info]
+
+
+@pytest.mark.parametrize("seed", range(10))
+async def test_a_buffered_schedule_runs_each_fire_once_and_in_turn(seed):
+    pick = random.Random(seed)
+    async with Server(pick.choice([None, Settings(0, 1, 2, 2)]), FaultyStore) as server:
+        end = timestamp(server.clock.now() + 100 * SECOND)
+        await server.call(
+            "CreateSchedule",
+            schedule_id="s",
+            spec={"cron_expression": "@every 5s", "end_time": end},
+            action={
+                "start_workflow": {"workflow_type": {"name": "J"}, "task_list": {"name": "tasks"}}
+            },
+            policies={
+                "overlap_policy": "SCHEDULE_OVERLAP_POLICY_BUFFER",
+                "catch_up_policy": "SCHEDULE_CATCH_UP_POLICY_ALL",
+            },
+        )
+        for second in range(600):
+            await server.clock.advance(1)
+            if second < 200 and pick.random() < 0.2:
+                server.store.failures.append(pick.choice(["before", "after"]))
+            if pick.random() < 0.03:
+                await server.restart(down_for=pick.choice([0, 30]))
+            with contextlib.suppress(ApiError):
+                if (task := await server.decision()) and task.task_token:
+                    await server.answer(task, d.complete())
+        runs = sorted(
+            [
+                (wake.workflow_id, run.facts.started_at, run.facts.closed_at)
+                async for wake, run, _ in stored_runs(server.sqlite)
+                if run.live.seat
+            ]
+        )
+    assert len(runs) == len({id for id, _, _ in runs}) == 20
+    assert all(0 < earlier[2] <= later[1] for earlier, later in itertools.pairwise(runs))

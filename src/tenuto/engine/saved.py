@@ -24,7 +24,7 @@ _TAIL_BYTES = 256 * KIB
 
 # What Python's objects add to the stored bytes, as measured with tracemalloc.
 _RUN_OVERHEAD = 3 * KIB
-_ITEM_OVERHEAD = 700
+_ITEM_OVERHEAD = 1100
 
 _PAGE = "page/"
 _BUFFER = "buffer/"
