@@ -14,11 +14,12 @@ test: $(VENV)/installed-dev
 	$(BIN)/pytest -q
 
 # Also the programs on Cadence's Go and Java clients. Missing tools come from conda-forge.
-test-all: export PATH := $(CURDIR)/.tools/clients/bin:$(PATH)
+CONDA = micromamba create -y -q -c conda-forge -p $(CURDIR)/.tools/$(1) $(2) \
+	|| { echo "These tests need $(2), or micromamba to install it."; exit 1; }
+test-all: export PATH := $(CURDIR)/.tools/go/bin:$(CURDIR)/.tools/java/bin:$(PATH)
 test-all: test
-	@{ go version | grep -qE 'go1\.(2[6-9]|[3-9][0-9])' && javac -version && mvn -version; } >/dev/null 2>&1 \
-		|| micromamba create -y -q -p $(CURDIR)/.tools/clients -c conda-forge 'go-nocgo>=1.26' 'openjdk>=17' maven \
-		|| { echo "These tests need Go 1.26, a JDK and Maven, or micromamba to install them."; exit 1; }
+	@go version 2>/dev/null | grep -qE 'go1\.(2[6-9]|[3-9][0-9])' || $(call CONDA,go,'go-nocgo>=1.26')
+	@{ javac -version && mvn -version; } >/dev/null 2>&1 || $(call CONDA,java,'openjdk>=17' maven)
 	$(BIN)/pytest -q -m clients
 
 lint: $(VENV)/installed-dev

@@ -21,7 +21,8 @@ def go(folder):
 
 def java(folder):
     listed = folder / "classpath"
-    resolve = ["mvn", "-q", "-B", "dependency:build-classpath", f"-Dmdep.outputFile={listed}"]
+    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.7.0:build-classpath"
+    resolve = ["mvn", "-q", "-B", goal, f"-Dmdep.outputFile={listed}"]
     subprocess.run(resolve, cwd=HERE / "java", check=True)
     path = listed.read_text()
     subprocess.run(["javac", "-cp", path, "-d", folder, HERE / "java/Tour.java"], check=True)

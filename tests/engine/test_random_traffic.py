@@ -123,8 +123,9 @@ async def test_a_buffered_schedule_runs_each_fire_once_and_in_turn(seed):
                 "catch_up_policy": "SCHEDULE_CATCH_UP_POLICY_ALL",
             },
         )
-        for second in range(600):
-            await server.clock.advance(1)
+        for second in range(400):
+            # A decision whose reply is lost several times takes minutes to time out.
+            await (server.clock.advance(1) if second < 200 else server.clock.jump(30))
             if second < 200 and pick.random() < 0.2:
                 server.store.failures.append(pick.choice(["before", "after"]))
             if pick.random() < 0.03:
