@@ -57,7 +57,6 @@ _CLASSES = {name.rpartition(".")[2]: kind for name, kind in _build().items()}
 
 AddSearchAttributeRequest = _CLASSES["AddSearchAttributeRequest"]
 AddSearchAttributeResponse = _CLASSES["AddSearchAttributeResponse"]
-DescribeClusterRequest = _CLASSES["DescribeClusterRequest"]
 DescribeClusterResponse = _CLASSES["DescribeClusterResponse"]
 
 

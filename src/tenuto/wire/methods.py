@@ -103,7 +103,6 @@ CANCEL = cadence(
     pb.RequestCancelWorkflowExecutionRequest, pb.RequestCancelWorkflowExecutionResponse
 )
 TERMINATE = cadence(pb.TerminateWorkflowExecutionRequest, pb.TerminateWorkflowExecutionResponse)
-DESCRIBE = cadence(pb.DescribeWorkflowExecutionRequest, pb.DescribeWorkflowExecutionResponse)
 HISTORY = cadence(pb.GetWorkflowExecutionHistoryRequest, pb.GetWorkflowExecutionHistoryResponse)
 RESET = cadence(pb.ResetWorkflowExecutionRequest, pb.ResetWorkflowExecutionResponse)
 LIST = cadence(pb.ListWorkflowExecutionsRequest, pb.ListWorkflowExecutionsResponse)
