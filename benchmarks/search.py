@@ -56,10 +56,11 @@ async def fill(url, count):
             fields = {
                 name: {"data": repr(v).replace("'", '"').encode()} for name, v in values.items()
             }
-            attributes = pb.SearchAttributes(indexed_fields=fields).SerializeToString()
+            info = pb.WorkflowExecutionInfo(search_attributes={"indexed_fields": fields})
+            details = info.SerializeToString()
             ending = (None, None, 1, None) if status is None else (at, status, status + 2, 11)
             names = (f"order-{n}", f"type-{n % 50}", "default", None, None, None)
-            writes.append(Listing(run_id, at, *ending, attributes, domain, *names, at, at, b""))
+            writes.append(Listing(run_id, at, *ending, details, domain, *names, at, at, b""))
             writes += [PutAttribute(run_id, name, v, domain, at) for name, v in values.items()]
         await store.commit([Batch(0, epoch, writes)])
     await store.close()

@@ -157,7 +157,7 @@ async def test_search_sees_a_commit_at_once_and_pages_through_ties(store, write)
     (found,) = (
         await store.search("d", Query(Test("Size", "exists")), None, 9, 10**6, MINUTE)
     ).listings
-    assert (found.run_id, found.close_time, found.attributes) == ("a", 2, b"new")
+    assert (found.run_id, found.close_time, found.details) == ("a", 2, b"new")
     assert await store.count("d", Query(Test("Size", "=", (1,))), MINUTE) == 0
 
 

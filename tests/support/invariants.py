@@ -83,6 +83,9 @@ async def check_listing(store, wake, run):
     info = listings.info(listing)
     assert (info.close_status, instant(info.close_time)) == (run.facts.status, run.facts.closed_at)
     assert info.execution_status == describe.execution_status(run)
+    assert info.parent_execution_info == (
+        run.parent.info() if run.parent else pb.ParentExecutionInfo()
+    )
     assert info.search_attributes == search_attributes.current(run)
 
 

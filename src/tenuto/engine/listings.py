@@ -17,12 +17,12 @@ def _nanos(micros: int) -> int:
 
 
 def collect(entry: Entry, run: Run, kinds: Kinds, writes: list[Write]) -> None:
-    """Add the rows of a run that is new, has begun or closed, or has other attributes."""
+    """Add the rows of a run that is new, has begun or closed, or has other attributes or parent."""
     facts, saved, summary = run.facts, entry.saved[run.run_id], run.summary
     status, new_attributes = describe.execution_status(run), SEARCH_ATTRIBUTES in run.changed_parts
-    if status == saved.listed_status and not new_attributes:
+    if (status, run.live.adopter) == saved.listed and not new_attributes:
         return
-    saved.listed_status, run.summary = status, None
+    saved.listed, run.summary = (status, run.live.adopter), None
     start_time = _nanos(facts.reset_at or facts.started_at)
     # Queries count both statuses from 0, where the API's enums count from 1.
     changing = UpdateListing(
@@ -32,7 +32,7 @@ def collect(entry: Entry, run: Run, kinds: Kinds, writes: list[Write]) -> None:
         facts.status - 1 if facts.status else None,
         status - 1,
         facts.next_event_id - 1 if facts.status else None,
-        run.parts.get(SEARCH_ATTRIBUTES, b""),
+        _details(run),
     )
     if summary is None:
         writes.append(changing)
@@ -66,6 +66,16 @@ def collect(entry: Entry, run: Run, kinds: Kinds, writes: list[Write]) -> None:
 _PLAIN = pb.WorkflowExecutionInfo()
 
 
+def _details(run: Run) -> bytes:
+    """What can change and has no column. Like the summary, it is part of a run's info."""
+    if SEARCH_ATTRIBUTES not in run.parts and run.live.adopter is None:
+        return b""
+    return pb.WorkflowExecutionInfo(
+        search_attributes=search_attributes.current(run),
+        parent_execution_info=run.parent.info() if run.parent else None,
+    ).SerializeToString()
+
+
 def info(listing: Listing) -> pb.WorkflowExecutionInfo:
     execution_time = timestamp(listing.execution_time // 1000)
     found = pb.WorkflowExecutionInfo(
@@ -84,7 +94,5 @@ def info(listing: Listing) -> pb.WorkflowExecutionInfo:
     numbers: Any = found
     numbers.close_status = 0 if listing.close_status is None else listing.close_status + 1
     numbers.execution_status = listing.execution_status + 1
-    found.MergeFromString(listing.summary)
-    if listing.attributes:
-        found.search_attributes.MergeFromString(listing.attributes)
+    found.MergeFromString(listing.summary + listing.details)
     return found

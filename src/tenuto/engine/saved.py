@@ -41,7 +41,7 @@ class Saved:
         "buffer_parts",
         "buffered",
         "inline",
-        "listed_status",
+        "listed",
         "pages",
         "tail",
         "tail_bytes",
@@ -50,7 +50,7 @@ class Saved:
 
     def __init__(self, wake_at: int = 0) -> None:
         self.wake_at = wake_at  # Zero until the run has a row.
-        self.listed_status = 0
+        self.listed: object = None  # The status and adopter that its listing shows.
         self.inline: dict[int, Item] = {}
         self.pages: dict[int, dict[int, Item]] = {}
         self.buffered: list[pb.HistoryEvent] = []  # What the buffer's parts hold.
@@ -163,7 +163,7 @@ def _chunks(history: pb.History) -> Iterator[tuple[int, bytes]]:
 def restore(run_id: str, wake_at: int, head: Head, parts: dict[str, bytes]) -> tuple[Run, Saved]:
     run, saved = Run(run_id, head.facts, head.live), Saved(wake_at)
     run.decision, saved.inline = head.decision, head.items
-    saved.listed_status = describe.execution_status(run)
+    saved.listed = (describe.execution_status(run), run.live.adopter)
     while data := parts.pop(f"{_BUFFER}{saved.buffer_parts}", None):
         run.buffer += pb.History.FromString(data).events
         saved.buffer_parts += 1

@@ -117,7 +117,7 @@ class UpdateListing(NamedTuple):
     close_status: int | None
     execution_status: int
     history_length: int | None
-    attributes: bytes
+    details: bytes
 
 
 class Listing(NamedTuple):
@@ -129,7 +129,7 @@ class Listing(NamedTuple):
     close_status: int | None
     execution_status: int
     history_length: int | None
-    attributes: bytes
+    details: bytes
     domain_id: str
     workflow_id: str
     workflow_type: str

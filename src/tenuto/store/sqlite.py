@@ -71,7 +71,7 @@ _STATEMENTS: dict[type, tuple[str, ...]] = {
     Listing: (f"INSERT INTO listings VALUES ({', '.join('?' * len(Listing._fields))})",),
     UpdateListing: (
         "UPDATE listings SET update_time = ?2, close_time = ?3, close_status = ?4,"
-        " execution_status = ?5, history_length = ?6, attributes = ?7 WHERE run_id = ?1",
+        " execution_status = ?5, history_length = ?6, details = ?7 WHERE run_id = ?1",
     ),
     ClearAttributes: ("DELETE FROM attributes WHERE run_id = ?",),
     PutAttribute: ("INSERT INTO attributes VALUES (?, ?, ?, ?, ?)",),

@@ -59,7 +59,7 @@ class Searcher:
                         return Found(listings, place)
                     listings.append(listing := Listing._make(columns))
                     place = Place(key, listing.run_id)
-                    room -= len(listing.summary) + len(listing.attributes) + 200
+                    room -= len(listing.summary) + len(listing.details) + 200
             return Found(listings, None)
 
         return await self._run(slow, quick, timeout)

@@ -77,7 +77,7 @@ CREATE TABLE listings (
     close_status INTEGER,
     execution_status INTEGER NOT NULL,
     history_length INTEGER,
-    attributes BLOB NOT NULL,
+    details BLOB NOT NULL,
     domain_id TEXT NOT NULL,
     workflow_id TEXT NOT NULL,
     workflow_type TEXT NOT NULL,
