@@ -13,13 +13,19 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q
 
-# Also the programs on Cadence's Go and Java clients. Missing tools come from conda-forge.
+# Also the programs on Cadence's Go and Java clients, and the blob stores on MinIO and Azurite.
+# Missing tools come from conda-forge, and Azurite from npm.
 CONDA = micromamba create -y -q -c conda-forge -p $(CURDIR)/.tools/$(1) $(2) \
 	|| { echo "These tests need $(2), or micromamba to install it."; exit 1; }
-test-all: export PATH := $(CURDIR)/.tools/go/bin:$(CURDIR)/.tools/java/bin:$(PATH)
+TOOLS := go/bin java/bin minio/bin node/bin azurite/node_modules/.bin
+test-all: export PATH := $(subst : ,:,$(TOOLS:%=$(CURDIR)/.tools/%:))$(PATH)
 test-all: test
 	@go version 2>/dev/null | grep -qE 'go1\.(2[6-9]|[3-9][0-9])' || $(call CONDA,go,'go-nocgo>=1.26')
 	@{ javac -version && mvn -version; } >/dev/null 2>&1 || $(call CONDA,java,'openjdk>=17' maven)
+	@command -v minio >/dev/null || $(call CONDA,minio,minio-server)
+	@command -v npm >/dev/null || $(call CONDA,node,'nodejs>=20')
+	@command -v azurite-blob >/dev/null || npm install --prefix .tools/azurite --ignore-scripts \
+		--no-audit --no-fund --no-package-lock --loglevel=error azurite@3.35.0
 	$(BIN)/pytest -q -m clients
 
 lint: $(VENV)/installed-dev
