@@ -4,14 +4,39 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tenuto.blobs import BlobError, BlobStore
+    from tenuto.blocking import SyncClient, SyncHandle, connect_sync
     from tenuto.connection import connect
     from tenuto.sdk.activities import Activity, activity
-    from tenuto.sdk.client import AlreadyStarted, Client, Handle
-    from tenuto.sdk.failures import ActivityError, Failure, WorkflowError
+    from tenuto.sdk.client import AlreadyStarted, Client
+    from tenuto.sdk.codec import Payloads
+    from tenuto.sdk.context import CompleteLater, current_activity
+    from tenuto.sdk.failures import ActivityError, Failure, SessionError, UpdateError, WorkflowError
+    from tenuto.sdk.handle import Handle
+    from tenuto.sdk.handlers import Query, Signal, Update, query, signal, update
+    from tenuto.sdk.inside import (
+        continue_as_new,
+        current_run,
+        drain,
+        external,
+        now,
+        random,
+        set_search_attributes,
+        should_continue_as_new,
+        side_effect,
+        start_child,
+        uuid4,
+        version,
+        wait_until,
+    )
+    from tenuto.sdk.interceptors import Step
     from tenuto.sdk.payloads import PayloadError
+    from tenuto.sdk.peers import ChildHandle, ExternalHandle
     from tenuto.sdk.retry import Retry
+    from tenuto.sdk.schedules import Cron
+    from tenuto.sdk.sessions import session
     from tenuto.sdk.worker import Worker
-    from tenuto.sdk.workflows import Query, Signal, Workflow, query, signal, workflow
+    from tenuto.sdk.workflows import Workflow, workflow
     from tenuto.store.protocol import StoreError
     from tenuto.wire.errors import (
         AlreadyCompleted,
@@ -30,38 +55,93 @@ __all__ = [
     "AlreadyStarted",
     "ApiError",
     "BadRequest",
+    "BlobError",
+    "BlobStore",
+    "ChildHandle",
     "Client",
+    "CompleteLater",
+    "Cron",
     "DeadlineExceeded",
+    "ExternalHandle",
     "Failure",
     "Handle",
     "NotFound",
     "PayloadError",
+    "Payloads",
     "Query",
     "QueryFailed",
     "Retry",
+    "SessionError",
     "Signal",
+    "Step",
     "StoreError",
+    "SyncClient",
+    "SyncHandle",
     "Unavailable",
+    "Update",
+    "UpdateError",
     "Worker",
     "Workflow",
     "WorkflowError",
     "activity",
     "connect",
+    "connect_sync",
+    "continue_as_new",
+    "current_activity",
+    "current_run",
+    "drain",
+    "external",
+    "now",
     "query",
+    "random",
+    "session",
+    "set_search_attributes",
+    "should_continue_as_new",
+    "side_effect",
     "signal",
+    "start_child",
+    "update",
+    "uuid4",
+    "version",
+    "wait_until",
     "workflow",
 ]
 
 # The names load on first use, so that `tenuto --help` does not wait for protobuf.
 _MODULES = {
+    "blobs": ("BlobError", "BlobStore"),
+    "blocking": ("SyncClient", "SyncHandle", "connect_sync"),
     "connection": ("connect",),
     "sdk.activities": ("Activity", "activity"),
-    "sdk.client": ("AlreadyStarted", "Client", "Handle"),
-    "sdk.failures": ("ActivityError", "Failure", "WorkflowError"),
+    "sdk.client": ("AlreadyStarted", "Client"),
+    "sdk.codec": ("Payloads",),
+    "sdk.context": ("CompleteLater", "current_activity"),
+    "sdk.failures": ("ActivityError", "Failure", "SessionError", "UpdateError", "WorkflowError"),
+    "sdk.handle": ("Handle",),
+    "sdk.handlers": ("Query", "Signal", "Update", "query", "signal", "update"),
+    "sdk.inside": (
+        "continue_as_new",
+        "current_run",
+        "drain",
+        "external",
+        "now",
+        "random",
+        "set_search_attributes",
+        "should_continue_as_new",
+        "side_effect",
+        "start_child",
+        "uuid4",
+        "version",
+        "wait_until",
+    ),
+    "sdk.interceptors": ("Step",),
     "sdk.payloads": ("PayloadError",),
+    "sdk.peers": ("ChildHandle", "ExternalHandle"),
     "sdk.retry": ("Retry",),
+    "sdk.schedules": ("Cron",),
+    "sdk.sessions": ("session",),
     "sdk.worker": ("Worker",),
-    "sdk.workflows": ("Query", "Signal", "Workflow", "query", "signal", "workflow"),
+    "sdk.workflows": ("Workflow", "workflow"),
     "store.protocol": ("StoreError",),
     "wire.errors": (
         "AlreadyCompleted",

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
 
 from tenuto.env import Env
 from tenuto.sdk.client import Client
+from tenuto.sdk.codec import Payloads
+from tenuto.sdk.interceptors import Interceptor
 from tenuto.sdk.retry import micros
 from tenuto.wire import methods, pb
 from tenuto.wire.address import DEFAULT_ADDRESS, split_address
@@ -21,6 +23,8 @@ async def connect(
     domain: str | None = None,
     listen: str | None = None,
     wait: timedelta = timedelta(seconds=5),
+    payloads: Payloads | None = None,
+    interceptors: Sequence[Interceptor] = (),
     env: Env | None = None,
 ) -> AsyncIterator[Client]:
     """A client, for the length of an `async with` block.
@@ -28,7 +32,8 @@ async def connect(
     `target` is a server's `host:port`, by default `TENUTO_ADDRESS` or 127.0.0.1:7833, which gets
     `wait` to come up. Or it is a store's URL, such as `sqlite:///shop.db`, and the engine runs in
     this process; with `listen="127.0.0.1:7833"` other processes can reach it too. `domain` is by
-    default `TENUTO_DOMAIN`, or else "default".
+    default `TENUTO_DOMAIN`, or else "default". `payloads` and `interceptors` also hold for the
+    client's workers.
     """
     target = target or os.environ.get("TENUTO_ADDRESS") or DEFAULT_ADDRESS
     domain = domain or os.environ.get("TENUTO_DOMAIN") or "default"
@@ -46,7 +51,7 @@ async def connect(
         else:
             channel, address = LinkChannel(target, env), target
             stack.push_async_callback(channel.close)
-        client = Client(channel, domain, env, address)
+        client = Client(channel, domain, env, address, payloads, interceptors)
         stack.push_async_callback(client.leases.close)
         request = pb.DescribeDomainRequest(name=domain)
         await client.call(methods.DESCRIBE_DOMAIN, request, patience=micros(wait))

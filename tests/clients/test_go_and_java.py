@@ -34,14 +34,28 @@ async def reverse(text: str) -> str:
     return text[::-1]
 
 
-@tenuto.activity
-async def shout(text: str) -> str:
-    raise AssertionError("It must run on the other language's worker.")
+@tenuto.workflow
+async def greet(name: str, times: int) -> str:
+    return name * times
+
+
+shout = tenuto.Activity.named("shout", returns=str)
 
 
 @tenuto.workflow
-async def borrow(task_list: str) -> str:
-    return await shout.options(task_list=task_list)("é from python")
+async def borrow(language: str) -> list[str]:
+    child = tenuto.Workflow.named({"go": "main.child", "java": "Child::run"}[language], returns=str)
+    seen = [
+        await shout.options(task_list=language)("é from python"),
+        await child.options(task_list=language)("child"),
+    ]
+    tour = await tenuto.start_child(tenuto.Workflow.named("tour").options(task_list=language), "a")
+    await tour.signal(tenuto.Signal.named("finish"))
+    seen.append((await tour.result())["activity"])
+    if language == "go":
+        async with tenuto.session(task_list="go") as session:
+            assert await tenuto.Activity.named("main.where")() == session.resource
+    return seen
 
 
 @pytest.mark.parametrize("build", [go, java])
@@ -50,7 +64,7 @@ async def test_a_tour(processes, build):
     server = await processes.server()
     async with (
         tenuto.connect(processes.address) as client,
-        tenuto.Worker(client, "python", [reverse, borrow]),
+        tenuto.Worker(client, "python", [reverse, borrow, greet], resources={processes.address: 1}),
     ):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         program = await asyncio.create_subprocess_exec(*command, processes.address, **pipes)
@@ -62,13 +76,15 @@ async def test_a_tour(processes, build):
             program.kill()
             await program.communicate()
 
-    assert borrowed == "É FROM PYTHON"
+    assert borrowed == ["É FROM PYTHON", "child!", "A"]
     assert ("@" in seen.pop("session", "")) == (build is go)  # A session has its host's own list.
+    assert seen.pop("python session", None) == ("cba" if build is go else None)
     assert seen == {
         "version": 2,
         "activity": "ADA",
         "child": "ada!",
         "python": "ecarg",
+        "python child": "adaada",
         "queries": ["", "grace", "grace"],
         "found": 1,
     }

@@ -82,20 +82,17 @@ async def test_a_failure_is_not_retried_and_arrives_whole(world, local):
     assert "raise Declined" in stack and calls == [1]
 
 
-@pytest.mark.parametrize(
-    ("result", "cause"), [(object(), "no JSON form"), ("x" * 2**21, "limit")], ids=["type", "size"]
-)
-async def test_a_result_that_cannot_be_sent_does_not_repeat_the_work(world, local, result, cause):
+async def test_a_result_that_cannot_be_sent_does_not_repeat_the_work(world, local):
     calls = []
 
     @tenuto.activity(local=local)
     async def step():
         calls.append(1)
-        return result
+        return object()
 
     flow = calling(step)
     await world.serve(flow, step)
-    with pytest.raises(tenuto.WorkflowError, match=cause):
+    with pytest.raises(tenuto.WorkflowError, match="no JSON form"):
         await world.run(flow)
     assert calls == [1]
 

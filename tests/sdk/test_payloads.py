@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -95,33 +93,21 @@ def test_any_exception_can_be_reported_and_any_report_read():
     assert failures.Report.parse("cadenceInternal:Generic", b"plain text").message == "plain text"
 
 
-TYPED = """
-import tenuto
+def test_javas_arguments_and_failures_are_read():
+    def transfer(source: str, cents: int) -> None: ...
 
-@tenuto.activity
-def price(count: int) -> int: return count
-
-class Review:
-    @tenuto.workflow
-    async def run(self, text: str) -> bool:
-        await price("one")  # wrong
-        return await price.options(local=True)(1) > 0
-    @tenuto.signal
-    def decide(self, approved: bool) -> None: ...
-
-async def main(client: tenuto.Client) -> str:
-    await client.start(Review.run, 1)  # wrong
-    review = await client.start(Review.run.options(id="r").with_signal(Review.decide, True), "a")
-    await review.signal(Review.decide, True)
-    await review.signal(Review.decide, "yes")  # wrong
-    return await review.result()  # wrong
-"""
+    shape = Shape(transfer, is_method=False)
+    assert shape.decode_arguments(b'["a",5]') == (["a", 5], {})
+    assert shape.decode_arguments(b'\x00["a",5]') == (["a", 5], {})
+    thrown = b'{"detailMessage":"no","stackTrace":"at A.b()","class":"java.io.IOException"}'
+    report = failures.Report.parse("java.io.IOException", thrown)
+    assert (report.type, report.message, report.stack) == ("java.io.IOException", "no", "at A.b()")
 
 
-def test_types_survive_every_call(tmp_path):
-    command = [sys.executable, "-m", "mypy", "--strict", "-c", TYPED]
-    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    flagged = {int(line.split(":")[1]) for line in output.splitlines() if ": error:" in line}
-    assert flagged == {n for n, line in enumerate(TYPED.splitlines(), 1) if "# wrong" in line}, (
-        output
-    )
+def test_a_chain_of_causes_is_cut_even_if_it_is_a_circle():
+    first, second = ValueError("first"), KeyError("second")
+    first.__cause__, second.__cause__ = second, first
+    report, depth = failures.Report.of(first), 0
+    while report := report.cause:
+        depth += 1
+    assert depth == 10

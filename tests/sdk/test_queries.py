@@ -113,8 +113,7 @@ async def test_large_answers_never_harm_the_run(world):
     asking = asyncio.gather(*(till.query(Till.receipt, n) for n in sizes), return_exceptions=True)
     await world.advance(0)
     await world.serve(Till)
-    *answers, refused = await asking
-    assert [len(each) for each in answers] == sizes[:-1] and "above the limit" in str(refused)
+    assert [len(each) for each in await asking] == sizes
     assert (await world.server.story()).endswith("DecisionCompleted")
 
 

@@ -70,7 +70,7 @@ async def test_a_mistyped_signal_is_logged_and_skipped(world, caplog):
     await world.server.signal(signal_name="decide", value=b"yes")
     await review.signal(Review.decide, False)
     assert await world.finish(review.result()) == [False]
-    assert "no such signal" in caplog.text and "Bad argument 'approved'" in caplog.text
+    assert "no signal 'decid'" in caplog.text and "Bad argument 'approved'" in caplog.text
 
 
 async def test_input_of_the_wrong_type_fails_the_run_and_names_the_argument(world):

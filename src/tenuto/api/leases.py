@@ -37,6 +37,16 @@ async def hand_back(call: Call, request: Tokens) -> Empty:
     return Empty()
 
 
+async def decline(call: Call, request: Tokens) -> Empty:
+    await _each(call, request.tokens, leases.decline)
+    return Empty()
+
+
+async def detach(call: Call, request: Tokens) -> Empty:
+    await _each(call, request.tokens, leases.detach)
+    return Empty()
+
+
 async def resume(call: Call, request: Resume) -> Empty:
     """Move the named tasks to this link. The rest of the lost link's never reached the worker."""
     await renew(call, request)

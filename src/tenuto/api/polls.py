@@ -34,6 +34,8 @@ async def _poll(call: Call, kind: Kind, request: Poll, sticky: str = "") -> Sequ
         raise BadRequest("A poll needs a deadline at least 2 s away.")
     names = [name for name in dict.fromkeys((sticky, request.task_list)) if name]
     queues = [queue_name(call.domain.id, kind, name) for name in names]
+    if request.is_first:
+        call.engine.spawn(call.engine.matching.blocked.hurry(queues[-1]))
     try:
         return await call.engine.matching.poll(
             queues,
@@ -92,8 +94,10 @@ async def activities(call: Call, request: Poll) -> list[ActivityTask]:
 
 async def stop(call: Call, request: StopPolling) -> Empty:
     matching, domain_id = call.engine.matching, call.domain.id
-    matching.dismiss(queue_name(domain_id, "decision", request.task_list), request.worker)
-    matching.dismiss(queue_name(domain_id, "activity", request.task_list), request.worker)
+    kinds: tuple[Kind, ...] = ("decision", "activity")
+    for queue in (queue_name(domain_id, kind, request.task_list) for kind in kinds):
+        matching.dismiss(queue, request.worker)
+        call.engine.spawn(matching.blocked.hurry(queue))  # It may have run the old code.
     matching.abandon(queue_name(domain_id, "decision", request.worker))
     return Empty()
 

@@ -5,6 +5,7 @@ from tenuto.api.call import Call
 from tenuto.core import checks, diagnostics
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
+from tenuto.engine.runs import Target
 from tenuto.env import MILLISECOND, SECOND
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import QueryFailed
@@ -18,11 +19,31 @@ def _has_decided(run: Run) -> bool:
 
 
 async def query(call: Call, request: pb.QueryWorkflowRequest) -> pb.QueryWorkflowResponse:
+    target = call.run(request.workflow_execution)
+    deadline = call.engine.env.clock.now() + call.timeout - _MARGIN
+    strong = request.query_consistency_level == pb.QUERY_CONSISTENCY_LEVEL_STRONG
+    follows = strong and not target.run_id
+    while True:
+        response = await _ask(call, request, target, deadline)
+        heir = await call.engine.runs.update(target, _heir, target.run_id) if follows else ""
+        if not heir:
+            return response
+        target.run_id = heir
+
+
+def _heir(turn: Turn, run_id: str) -> str:
+    """The next run, if signals that came before the query may have passed to it."""
+    live = turn.run(run_id).live
+    return live.successor if live.passed_signals else ""
+
+
+async def _ask(
+    call: Call, request: pb.QueryWorkflowRequest, target: Target, deadline: int
+) -> pb.QueryWorkflowResponse:
     asked, condition = request.query, request.query_reject_condition
     checks.name(asked.query_type, "query type")
     checks.size(len(asked.query_args.data), "query's input")
-    engine, target = call.engine, call.run(request.workflow_execution)
-    deadline = engine.env.clock.now() + call.timeout - _MARGIN
+    engine = call.engine
 
     def look(turn: Turn) -> tuple[int, bool, bool]:
         run = turn.run(target.run_id)

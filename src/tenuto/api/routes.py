@@ -6,6 +6,7 @@ from typing import Any
 
 from tenuto.api import (
     activities,
+    blobs,
     cluster,
     decisions,
     domains,
@@ -17,6 +18,7 @@ from tenuto.api import (
     schedules,
     search,
     task_lists,
+    updates,
     workflows,
 )
 from tenuto.api.call import Call
@@ -151,6 +153,13 @@ _ROUTES = [
     Route(methods.HOLD_DECISION, _bare_token, decisions.hold, parks=True),
     Route(methods.RENEW, None, leases.renew),
     Route(methods.HAND_BACK, None, leases.hand_back),
+    Route(methods.DECLINE, None, leases.decline),
+    Route(methods.DETACH, None, leases.detach),
+    Route(methods.UPDATE, _domain, updates.update, parks=True),
+    Route(methods.RENEW_BLOB, _domain, blobs.renew),
+    Route(methods.PUT_BLOB, _domain, blobs.put),
+    Route(methods.SEAL_BLOB, _domain, blobs.seal),
+    Route(methods.GET_BLOB, _domain, blobs.get),
     Route(methods.RESUME, None, leases.resume),
 ]
 

@@ -45,7 +45,8 @@ def worker(
     """Run a module's workflows and activities until interrupted.
 
     MODULE is found from the current folder. FACTORY is a function in it that takes the client and
-    returns a tenuto.Worker, or yields one so that it can clean up afterwards.
+    returns a tenuto.Worker, or yields one so that it can clean up afterwards. A tenuto.Payloads at
+    the top of the module configures the client.
     """
     if tasklist is not None and ":" in target:
         raise click.UsageError("A factory chooses its own task list, so leave out --tasklist.")
@@ -56,8 +57,8 @@ def worker(
         _supervise(job, processes)
 
 
-def _load(target: str) -> Any:
-    """The module, or its factory."""
+def _load(target: str) -> tuple[Any, Any]:
+    """The module, and its factory or else the module again."""
     name, _, factory = target.partition(":")
     name = name.removesuffix(".py").removeprefix("./").replace("/", ".")
     sys.path.insert(0, os.getcwd())
@@ -72,15 +73,15 @@ def _load(target: str) -> Any:
         raise
     if factory and not callable(getattr(module, factory, None)):
         raise click.ClickException(f"The module {name} has no function {factory!r}.")
-    return getattr(module, factory) if factory else module
+    return module, getattr(module, factory) if factory else module
 
 
 async def _make(
     job: _Job, source: Any, client: "Client", stack: contextlib.AsyncExitStack
 ) -> "Worker":
     from tenuto.sdk import registry
+    from tenuto.sdk.starting import DEFAULT_TASK_LIST
     from tenuto.sdk.worker import Worker
-    from tenuto.sdk.workflows import DEFAULT_TASK_LIST
 
     if inspect.ismodule(source):
         try:
@@ -111,9 +112,14 @@ def _work(job: _Job) -> None:
 
     from tenuto.connection import connect
     from tenuto.node import logs
+    from tenuto.sdk.codec import Payloads
     from tenuto.wire.errors import Unavailable
 
-    source = _load(job.target)
+    module, source = _load(job.target)
+    settings = {id(v): v for v in vars(module).values() if isinstance(v, Payloads)}
+    if len(settings) > 1:
+        raise click.ClickException(f"{module.__name__} has several tenuto.Payloads. Keep one.")
+    payloads = next(iter(settings.values()), None)
     logs.configure(job.log_format, job.log_level)
     log = logging.getLogger("tenuto.worker")
 
@@ -126,7 +132,10 @@ def _work(job: _Job) -> None:
             while client is None:
                 try:
                     connection = connect(
-                        job.where.address, domain=job.where.domain, wait=timedelta(seconds=0.5)
+                        job.where.address,
+                        domain=job.where.domain,
+                        wait=timedelta(seconds=0.5),
+                        payloads=payloads,
                     )
                     client = await stack.enter_async_context(connection)
                 except Unavailable as error:
@@ -135,7 +144,11 @@ def _work(job: _Job) -> None:
                     if not warned:
                         log.warning("%s Waiting for it.", error)
                     warned = True
-            made = await stack.enter_async_context(await _make(job, source, client, stack))
+            made = await _make(job, source, client, stack)
+            try:
+                await stack.enter_async_context(made)
+            except ValueError as error:  # A resource has another owner.
+                raise click.ClickException(str(error)) from None
             running.settle_memory()
             names = {
                 "workflows": [*made.registry.workflows],

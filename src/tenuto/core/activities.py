@@ -37,7 +37,7 @@ def start(
     if holder:
         task.holder, task.held_until = holder, run.now + limits.LEASE
     run.put(activity)
-    if activity.retry is None:
+    if activity.retry is None and not activity.started_id:
         if by_products is None:
             events.arrive(run, _started(run, activity))
         else:
@@ -157,6 +157,7 @@ def canceled(
     return pb.ActivityTaskCanceledEventAttributes(
         details=details,
         scheduled_event_id=activity.id,
+        started_event_id=activity.started_id,
         latest_cancel_requested_event_id=activity.cancel_requested_id,
         identity=identity,
     )
@@ -192,17 +193,15 @@ def time_out(run: Run, activity: Activity, timeout_type: pb.TimeoutType) -> None
         _close(run, activity, outcome)
 
 
-def lose(run: Run, activity: Activity) -> None:
+def lose(run: Run, activity: Activity, *, was_begun: bool = True) -> None:
     """Its worker has gone or given it back. That is no try, if the policy allows a second run."""
     policy = activity.retry
     failure = pb.Failure(reason=retry.timeout_reason(pb.TIMEOUT_TYPE_HEARTBEAT))
-    if (
-        policy is None
-        or policy.attempts == 1
-        or activity.cancel_requested_id
-        or failure.reason in policy.final_reasons
-        or 0 < policy.expires_at < run.now
-    ):
+    may_repeat = policy and policy.attempts != 1 and failure.reason not in policy.final_reasons
+    expires_at = (
+        policy.expires_at if policy else activity.first_scheduled_at + activity.schedule_to_close
+    )
+    if (was_begun and not may_repeat) or activity.cancel_requested_id or 0 < expires_at < run.now:
         time_out(run, activity, pb.TIMEOUT_TYPE_HEARTBEAT)
         return
     # The wait grows, in case it is this activity that kills its workers.
@@ -210,3 +209,4 @@ def lose(run: Run, activity: Activity) -> None:
     activity.lost_attempts += 1
     wait = losses and min(SECOND // 4 << losses, _LONGEST_WAIT_AFTER_LOSS)
     _next_attempt(run, activity, failure, wait)
+    activity.task.wants_worker = True

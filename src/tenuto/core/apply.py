@@ -6,7 +6,7 @@ A buffered event is applied when it arrives, with the id `BUFFERED`.
 from collections.abc import Callable
 from typing import Any, Final
 
-from tenuto.core import retry, search_attributes
+from tenuto.core import retry, search_attributes, updates
 from tenuto.core.run import SEED, Run
 from tenuto.core.state import (
     Activity,
@@ -19,7 +19,7 @@ from tenuto.core.state import (
     Timer,
     message_id,
 )
-from tenuto.wire import pb
+from tenuto.wire import pb, reserved
 from tenuto.wire.values import instant, recast, span
 
 _DIE_WITH_SENDER = (Errand.SIGNAL, Errand.CANCEL, Errand.ADMIT)  # Duties to children do not.
@@ -152,8 +152,17 @@ def _timer_ended(run: Run, _id: int, _time: int, a: Any) -> None:
     run.drop(a.started_event_id)
 
 
-def _signaled(run: Run, *_: object) -> None:
+def _signaled(
+    run: Run, _id: int, _time: int, a: pb.WorkflowExecutionSignaledEventAttributes
+) -> None:
     run.facts.signals += 1
+    if a.signal_name.startswith(reserved.UPDATE):
+        updates.note_signal(run, a.signal_name)
+
+
+def _marker(run: Run, event_id: int, _: int, a: pb.MarkerRecordedEventAttributes) -> None:
+    if a.marker_name.startswith(reserved.UPDATE_OUTCOMES):
+        updates.note_marker(run, event_id, a.marker_name)
 
 
 def _cancel_requested(
@@ -236,6 +245,7 @@ _EFFECTS: dict[type, _Effect] = {
     pb.TimerFiredEventAttributes: _timer_ended,
     pb.TimerCanceledEventAttributes: _timer_ended,
     pb.WorkflowExecutionSignaledEventAttributes: _signaled,
+    pb.MarkerRecordedEventAttributes: _marker,
     pb.WorkflowExecutionCancelRequestedEventAttributes: _cancel_requested,
     pb.UpsertWorkflowSearchAttributesEventAttributes: _upserted,
     pb.StartChildWorkflowExecutionInitiatedEventAttributes: _child_initiated,

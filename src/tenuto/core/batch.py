@@ -6,12 +6,12 @@ What a decision leaves to inheritance or derivation is filled in here, in place.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tenuto.core import checks, requests, retry, search_attributes
+from tenuto.core import carrying, checks, requests, retry, search_attributes
 from tenuto.core.run import Run
 from tenuto.core.state import Activity
 from tenuto.core.workflow import Turn
 from tenuto.env import MINUTE
-from tenuto.wire import pb
+from tenuto.wire import pb, reserved
 from tenuto.wire.errors import BadRequest, Internal, NotFound
 from tenuto.wire.values import attributes, duration, span
 
@@ -44,7 +44,7 @@ def check(turn: Turn, run: Run, batch: Sequence[pb.Decision]) -> list[Any]:
                 raise Internal("A decision follows the one that closes the run.")
             continue
         rule, cause = _RULES[type(what)]
-        if closes and len(run.buffer) > len(checker.unfired_ids):
+        if closes and len(run.buffer) > len(checker.unfired_ids) + _passed_on(run, what):
             raise Rejected(
                 pb.DECISION_TASK_FAILED_CAUSE_UNHANDLED_DECISION,
                 "The run cannot close before it has seen the events that arrived meanwhile.",
@@ -58,6 +58,11 @@ def check(turn: Turn, run: Run, batch: Sequence[pb.Decision]) -> list[Any]:
         accepted.append(what)
         closed = closes
     return accepted
+
+
+def _passed_on(run: Run, closing: Any) -> int:
+    goes_on = carrying.is_asked(closing) and run.facts.cancel_request_id is None
+    return carrying.count_signals(run.buffer) if run.buffer and goes_on else 0
 
 
 def buffered_firing(run: Run, timer_id: str) -> pb.HistoryEvent | None:
@@ -171,7 +176,12 @@ class _Checker:
             raise BadRequest("The next run's backoff and jitter must not be negative.")
         checks.failure(a.failure)
         checks.size(a.failure.ByteSize() + len(a.last_completion_result.data), "last outcome")
-        self.new_run(a)
+        for signal in carrying.held_back(a):
+            requests.check_signal(signal.signal_name, signal.input)
+        held = a.header.fields.pop(reserved.CARRIED_SIGNALS, None) if a.HasField("header") else None
+        self.new_run(a)  # Which limits the header's size, but not by the signals.
+        if held is not None:
+            a.header.fields[reserved.CARRIED_SIGNALS].CopyFrom(held)
 
     def complete(self, a: pb.CompleteWorkflowExecutionDecisionAttributes) -> None:
         checks.size(len(a.result.data), "workflow's result")

@@ -2,12 +2,12 @@
 
 from google.protobuf.message import Message as Attributes
 
-from tenuto.core import cron, decisions, events, retry, runs, search_attributes
+from tenuto.core import carrying, cron, decisions, events, retry, runs, search_attributes
 from tenuto.core.run import SEED, Run
 from tenuto.core.runs import Started
 from tenuto.core.state import Child, Errand, Message
 from tenuto.core.workflow import Turn
-from tenuto.wire import pb
+from tenuto.wire import pb, reserved
 from tenuto.wire.values import duration, instant, optional, recast, span, timestamp
 
 SERVER_IDENTITY = "history-service"
@@ -103,10 +103,15 @@ def continue_as_new(
         return
     started = runs.describe_start(asked)
     started.ClearField("initiator")
+    if carries := carrying.is_asked(asked):
+        del started.header.fields[reserved.CARRIED_SIGNALS]
     started.MergeFrom(Started(continued_failure=optional(asked, "failure")))
     jitter = span(asked.jitter_start)
     backoff = span(asked.backoff_start_interval) + runs.draw_jitter(turn, jitter)
-    _continue(turn, run, started, backoff, jitter, completed)
+    successor = _continue(turn, run, started, backoff, jitter, completed)
+    if carries:
+        carrying.pass_on(run, successor, carrying.held_back(asked))
+    runs.begin(successor)
 
 
 def _repeat(
@@ -142,13 +147,13 @@ def _repeat(
         first_decision_task_backoff=None,
     )
     backoff += 0 if retried else runs.draw_jitter(turn, run.live.jitter)
-    _continue(turn, run, started, backoff, run.live.jitter, completed_id)
+    runs.begin(_continue(turn, run, started, backoff, run.live.jitter, completed_id))
     return True
 
 
 def _continue(
     turn: Turn, run: Run, started: Started, backoff: int, jitter: int, completed_id: int
-) -> None:
+) -> Run:
     next_id = run.live.successor = turn.env.new_id()
     event = recast(
         started,
@@ -176,4 +181,4 @@ def _continue(
     )
     successor = runs.create(turn, next_id, started, backoff, jitter)
     hand_over(run, successor)
-    runs.begin(successor)
+    return successor

@@ -13,7 +13,7 @@ from tenuto.core.tokens import TaskToken
 from tenuto.core.workflow import Turn
 from tenuto.env import SECOND
 from tenuto.wire import limits, pb
-from tenuto.wire.errors import CloseRefused, NotFound
+from tenuto.wire.errors import CloseRefused, DecisionRejected, NotFound
 from tenuto.wire.messages import ActivityTask
 from tenuto.wire.values import optional, recast, span
 
@@ -61,13 +61,15 @@ def complete(turn: Turn, token: TaskToken, request: _Request, holder: str) -> Co
     except batch.Rejected as rejection:
         cause, details = rejection.cause, str(rejection).encode()
         unseen = cause == pb.DECISION_TASK_FAILED_CAUSE_UNHANDLED_DECISION
-        if unseen and holder and any(map(_is_marker, request.decisions)):
+        if unseen and holder and any(map(_is_local_outcome, request.decisions)):
             # Discarding the batch would lose finished steps. Our worker sends those on their own.
             raise CloseRefused(str(rejection)) from None
         decisions.fail(
             turn, run, decision, cause, details, request.identity, request.binary_checksum
         )
         run.live.closing = unseen
+        if holder and not unseen:  # Cadence's workers find the cause in history.
+            raise DecisionRejected(str(rejection)) from None
     except checks.Oversized as error:
         _fail_run(turn, run, decision, request, "DECISION_BLOB_SIZE_EXCEEDS_LIMIT", str(error))
 
@@ -87,8 +89,8 @@ def complete(turn: Turn, token: TaskToken, request: _Request, holder: str) -> Co
     )
 
 
-def _is_marker(decision: pb.Decision) -> bool:
-    return decision.HasField("record_marker_decision_attributes")
+def _is_local_outcome(decision: pb.Decision) -> bool:
+    return decision.record_marker_decision_attributes.marker_name.startswith("LocalActivity")
 
 
 def _accept(turn: Turn, run: Run, decision: Decision, request: _Request) -> dict[str, ActivityTask]:

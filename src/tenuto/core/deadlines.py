@@ -24,7 +24,7 @@ def _activity_timeout(activity: Activity) -> tuple[int, pb.TimeoutType]:
         waited = (task.scheduled_at + activity.schedule_to_start, pb.TIMEOUT_TYPE_SCHEDULE_TO_START)
         return min(first, waited)
     first = min(first, (task.started_at + activity.start_to_close, pb.TIMEOUT_TYPE_START_TO_CLOSE))
-    if activity.heartbeat_timeout:
+    if activity.heartbeat_timeout and not task.holder:  # A lease stands in for heartbeats.
         silent = (activity.heartbeat_at + activity.heartbeat_timeout, pb.TIMEOUT_TYPE_HEARTBEAT)
         return min(first, silent)
     return first

@@ -189,7 +189,8 @@ def _try_again(turn: Turn, run: Run, decision: Decision, ending: Message, backof
         longer = min(MINUTE << min(attempt - 2, 8), _LONGEST_TIMEOUT)
         timeout = max(timeout, int(longer * turn.env.random.uniform(0.8, 1) / SECOND) * SECOND)
     ready_at = run.now + backoff
-    run.decision = Decision(run.facts.next_event_id, timeout, ready_at, Task(attempt, ready_at))
+    task = Task(attempt, ready_at, wants_worker=True)
+    run.decision = Decision(run.facts.next_event_id, timeout, ready_at, task)
 
 
 def fail(

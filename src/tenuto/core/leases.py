@@ -30,7 +30,7 @@ def renew(turn: Turn, token: TaskToken, holder: str) -> Lease:
         _extend(run, decision.task, holder)
         return "held"
     if run and (activity := activities.matching(run, token)):
-        if _extend(run, activity.task, holder):
+        if activity.task.holder and _extend(run, activity.task, holder):
             run.put(activity)
         return "cancel" if activity.cancel_requested_id else "held"
     return "lost"
@@ -42,6 +42,32 @@ def hand_back(turn: Turn, token: TaskToken) -> None:
         decisions.time_out(turn, run, decision)
     elif run and (activity := activities.matching(run, token)):
         activities.lose(run, activity)
+
+
+def decline(turn: Turn, token: TaskToken) -> None:
+    """The worker has not begun the activity, so it goes to another whatever its retry policy."""
+    run = turn.find(token.run_id)
+    if run and (activity := activities.matching(run, token)):
+        activities.lose(run, activity, was_begun=False)
+
+
+def detach(turn: Turn, token: TaskToken) -> None:
+    """Someone else will report on the activity. From now on only its timeouts end it."""
+    run = turn.find(token.run_id)
+    if run and (activity := activities.matching(run, token)):
+        activity.task.holder, activity.task.held_until, activity.heartbeat_at = "", 0, run.now
+        run.put(activity)
+
+
+def hurry(turn: Turn, run_id: str, item_id: int) -> None:
+    """End the wait of a task that no worker could run."""
+    run = turn.find(run_id)
+    holder = run and (run.get(Activity, item_id) if item_id else run.decision)
+    if run and holder and holder.task.idle and holder.task.wants_worker:
+        holder.task.scheduled_at = min(holder.task.scheduled_at, run.now)
+        run.touch()
+        if isinstance(holder, Activity):
+            run.put(holder)
 
 
 def revoke(turn: Turn, run_id: str, is_gone: Callable[[str], bool]) -> None:

@@ -37,6 +37,10 @@ def failure_part(activity: Activity) -> str:
     return f"failure/{activity.id}"
 
 
+def update_part(update_id: str) -> str:
+    return f"update/{update_id}"
+
+
 class Run:
     __slots__ = (
         "activity_ids",

@@ -115,6 +115,7 @@ class Live(Record):
     seat: Seat | None = None
     places: int = 0  # How many places its lane has given out.
     schedule: Schedule | None = None
+    passed_signals: bool = False  # To its successor, unhandled.
 
 
 class Ticket(Record):
@@ -134,6 +135,7 @@ class Task(Record):
     ticket: Ticket | None = None
     holder: str = ""  # The link that it is leased to.
     held_until: int = 0
+    wants_worker: bool = False  # It backs off only because no worker could run it.
 
     @property
     def idle(self) -> bool:

@@ -45,7 +45,6 @@ class Engine:
         self._wakeups = Wakeups(store, env, settings, lambda due: self.wake(self._target(due)))
         self._courier = Courier(self.runs, self.domains)
         self._background: set[asyncio.Task[None]] = set()
-        self._leases_from = 0
 
     async def start(self) -> None:
         await self.commits.acquire()
@@ -54,7 +53,6 @@ class Engine:
             with contextlib.suppress(DomainExists):
                 record = domains.register(domains.default_registration(), self.env.new_id())
                 await self.domains.register(record)
-        self._leases_from = self.env.clock.now() + RECONNECT_GRACE
         self.spawn(self._wakeups.run())
 
     async def stop(self) -> None:
@@ -98,7 +96,7 @@ class Engine:
             run, entry = turn.find(target.run_id), cast(Entry, turn.workflow)
             if run is not None:
                 entry.saved[run.run_id].wake_at = 0  # It is spent, so the commit must set another.
-                deadlines.wake(turn, run, self._leases_from)
+                deadlines.wake(turn, run, self._wakeups.resumed_at + RECONNECT_GRACE)
                 self._courier.post(entry.key, run.run_id, run.outbox)
 
         await self.runs.update(target, transition)

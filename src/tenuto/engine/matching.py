@@ -16,6 +16,7 @@ from tenuto.core import activities, decisions
 from tenuto.core.run import Run, heartbeat_part
 from tenuto.core.state import Activity, Task, Ticket
 from tenuto.core.workflow import Turn
+from tenuto.engine.blocked import Blocked
 from tenuto.engine.cache import Entry
 from tenuto.engine.commits import Commits
 from tenuto.engine.parking import Parking
@@ -50,6 +51,7 @@ class Matching:
         parking: Parking,
     ) -> None:
         self.lists: dict[str, TaskList] = {}
+        self.blocked = Blocked(runs)
         self._store = store
         self._env = env
         self._page = settings.backlog_page
@@ -141,8 +143,12 @@ class Matching:
     def offer(self, entry: Entry, run: Run, writes: list[Write]) -> None:
         """Start or queue each of the run's tasks that is ready. The run is being sealed."""
         turn = None
-        for item_id, task in _ready(run):
+        for item_id, task in _idle(run):
             turn = turn or self._runs.turn(entry)
+            if task.scheduled_at > run.now:
+                if task.wants_worker:
+                    self.blocked.add(self._queue_of(turn, run, item_id), turn, run, item_id)
+                continue
             queue = self._queue_of(turn, run, item_id)
             task_list = self.lists.get(queue)
             clear = task_list is not None and not (task_list.head or task_list.unread)
@@ -298,10 +304,10 @@ def _task(run: Run, item_id: int) -> Task | None:
     return holder.task if holder else None
 
 
-def _ready(run: Run) -> Iterator[tuple[int, Task]]:
+def _idle(run: Run) -> Iterator[tuple[int, Task]]:
     # Activities go first: one that starts without a retry policy adds an event, which would
     # otherwise be buffered behind the decision and force another.
     for item_id in (*run.changed_items, 0):
         task = _task(run, item_id)
-        if task is not None and task.idle and task.scheduled_at <= run.now:
+        if task is not None and task.idle:
             yield item_id, task

@@ -21,6 +21,7 @@ _AT_ONCE = 256  # Then other calls get their turn.
 _RELOAD_PAUSE = SECOND
 # Alarms count elapsed time, so a step of the wall clock or a suspended machine is seen only here.
 _LONGEST_SLEEP = SECOND
+_STALL = 3 * _LONGEST_SLEEP
 _START = (0, "")
 
 
@@ -32,6 +33,9 @@ class Wakeups:
         settings: Settings,
         wake: Callable[[Wake], Awaitable[None]],
     ) -> None:
+        self.resumed_at = 0
+        """When this process last began to run: at its start, or after it was blocked or stopped."""
+
         self._store = store
         self._env = env
         self._page = settings.wakeup_page
@@ -70,8 +74,11 @@ class Wakeups:
             self._heap, self._live = kept, {wake.run_id: wake for wake in kept}
 
     async def run(self) -> None:
+        now = self.resumed_at = self._env.clock.now()
         while True:
-            now = self._env.clock.now()
+            before, now = now, self._env.clock.now()
+            if now - before > _STALL:
+                self.resumed_at = now
             if self._reload_at is not None and self._reload_at <= now:
                 self._reload_at, self._cursor, self._horizon = None, _START, 0
             if due := self._take_due(now):

@@ -20,7 +20,7 @@ from typing import (
     overload,
 )
 
-from tenuto.sdk.definition import Definition
+from tenuto.sdk.definition import Definition, Returned
 from tenuto.sdk.loop import WorkflowLoop
 from tenuto.sdk.retry import Retry, micros
 from tenuto.wire import pb
@@ -45,6 +45,9 @@ class ActivityOptions(TypedDict, total=False):
     local: bool
     """Run beside the workflow, on its worker, and checkpoint the outcome."""
 
+    heartbeat_timeout: timedelta | None
+    """For an activity that a Go or Java worker runs. Tenuto's workers need none."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
@@ -52,9 +55,11 @@ class Settings:
     retry: Retry = dataclasses.field(default_factory=Retry)
     task_list: str = ""
     local: bool = False
+    heartbeat_timeout: timedelta | None = None
 
     def __post_init__(self) -> None:
-        if self.timeout is not None and micros(self.timeout) <= 0:
+        spans = (self.timeout, self.heartbeat_timeout)
+        if any(micros(span) <= 0 for span in spans if span is not None):
             raise ValueError("An activity's timeout must be above zero.")
         if not isinstance(self.retry, Retry):
             raise TypeError(f"retry takes a policy, such as Retry(attempts=3), not {self.retry!r}.")
@@ -64,7 +69,9 @@ class Settings:
     @functools.cached_property
     def template(self) -> bytes:
         """The part of the decision that is the same for every call."""
+        silence = self.heartbeat_timeout
         return pb.ScheduleActivityTaskDecisionAttributes(
+            heartbeat_timeout=duration(micros(silence)) if silence else None,
             task_list=pb.TaskList(name=self.task_list),
             schedule_to_close_timeout=duration(FOREVER),
             schedule_to_start_timeout=duration(FOREVER),
@@ -73,14 +80,29 @@ class Settings:
         ).SerializeToString()
 
 
+_DEFAULTS = Settings()
+
+
 class Activity(Definition, Generic[P, R_co]):
     """Awaited in a workflow, it is a durable step. Anywhere else it is a plain call."""
 
-    def __init__(self, function: Callable[..., Any], name: str | None, settings: Settings) -> None:
+    is_fake = False
+    is_internal = False
+
+    def __init__(
+        self, function: Callable[..., Any], name: str | None, settings: Settings = _DEFAULTS
+    ) -> None:
         super().__init__(function, name)
         self.settings = settings
         self.instance: object = None
         self.is_async = inspect.iscoroutinefunction(function)
+
+    @classmethod
+    def named(
+        cls, name: str, *, returns: "type[Returned] | None" = None
+    ) -> "Activity[..., Returned]":
+        """An activity whose code is elsewhere, as on a Go or Java worker."""
+        return cast("Activity[..., Returned]", cls._named(name, returns))
 
     def __set_name__(self, owner: type, attribute: str) -> None:
         super().__set_name__(owner, attribute)
@@ -90,10 +112,12 @@ class Activity(Definition, Generic[P, R_co]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R_co]:
         loop = asyncio._get_running_loop()
         if isinstance(loop, WorkflowLoop):
-            return loop.host.call_activity(self, self.shape.encode_arguments(args, kwargs))
+            return loop.host.call_activity(self, args, kwargs)
         return self._call_directly(args, kwargs)
 
     def options(self, **options: Unpack[ActivityOptions]) -> Self:
+        if self.is_remote and options.get("local"):
+            raise ValueError(f"{self.name} runs elsewhere, so it cannot be local.")
         return self._with(settings=dataclasses.replace(self.settings, **options))
 
     def __get__(

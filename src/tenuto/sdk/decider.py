@@ -9,18 +9,19 @@ import contextlib
 import logging
 import sys
 from collections import OrderedDict
-from typing import Any
+from typing import Any, Final
 
+from tenuto.blobs import BlobError
 from tenuto.env import MILLISECOND, SECOND, resolve
-from tenuto.sdk import answers, failures, payloads
+from tenuto.sdk import answers, failures, histories, payloads
 from tenuto.sdk.client import Client
-from tenuto.sdk.commands import Close, Marker
-from tenuto.sdk.execution import Execution
+from tenuto.sdk.commands import Close, Local
+from tenuto.sdk.execution import Execution, Rules
 from tenuto.sdk.local import Known, LocalActivities
 from tenuto.sdk.registry import Registry
 from tenuto.sdk.replay import Replay
-from tenuto.wire import limits, methods, pb
-from tenuto.wire.errors import ApiError, CloseRefused, NotFound, TooLarge
+from tenuto.wire import limits, methods, pb, reserved
+from tenuto.wire.errors import ApiError, CloseRefused, DecisionRejected, NotFound, TooLarge
 from tenuto.wire.messages import DecisionTask, Question
 from tenuto.wire.values import duration
 
@@ -29,17 +30,32 @@ log = logging.getLogger(__name__)
 _STICKY_TIMEOUT = 5 * SECOND
 _QUICK = 20 * MILLISECOND  # Until then, neither the server's news nor the time are worth a call.
 _ANSWER_BYTES = 4 * limits.MIB
+_DECISION_BYTES = 8 * limits.MIB  # Beyond this, the largest payloads are offloaded.
+_HELD_BYTES = 2 * limits.MIB
 _UNRECORDED_RUNS = 1000
+_CONTINUE: Final = "continue_as_new_workflow_execution_decision_attributes"
+
+# When a run is told to continue as new: while a replay is still quick, far below the limits.
+_LONG_EVENTS, _LONG_BYTES, _LONG_SIGNALS = 10_000, 10 * limits.MIB, 2000
 
 
 class Decider:
     def __init__(
-        self, client: Client, registry: Registry, sticky_list: str, cached: int, at_once: int
+        self,
+        client: Client,
+        registry: Registry,
+        rules: Rules,
+        sticky_list: str,
+        cached: int,
+        at_once: int,
     ) -> None:
         self.stopping = False
         self._client = client
+        self._leases = client.leases
         self._held = client.leases.held
         self._registry = registry
+        self._rules = rules
+        self._codec = client.codec
         self._capacity = cached
         self._at_once = at_once
         self._threads = asyncio.Semaphore(at_once)
@@ -66,7 +82,7 @@ class Decider:
         run_id, task = first.run_id, first
         known = self._unrecorded.pop(run_id, {})
         local = LocalActivities(
-            self._client.env, self._registry, self._threads, self._at_once, task.workflow_id, known
+            self._client.env, self._registry, self._threads, self._at_once, known
         )
         replay = None
         try:
@@ -74,10 +90,18 @@ class Decider:
                 replay = self._usable(replay or self._cache.pop(run_id, None), task, local)
                 execution = replay.execution
                 await self._read(replay, task)
+                execution.is_long = (
+                    task.started_id >= _LONG_EVENTS
+                    or task.history_size >= _LONG_BYTES
+                    or replay.signal_count >= _LONG_SIGNALS
+                )
                 replay.decide()
                 await self._run_local(execution, local, task)
 
-                request = self._completion(execution, local, task)
+                request = await self._completion(execution, local, task)
+                replay.sent = len(execution.commands)
+                if execution.closed:
+                    self._client.observer.closing(task, execution.kind, self._rules)
                 if not (request.force_create_new_decision_task or execution.closed or task.attempt):
                     self._keep(run_id, replay)  # Now: the next task may overtake the reply.
                     replay = None
@@ -86,17 +110,23 @@ class Decider:
                 except CloseRefused:
                     execution.defer_last_outcome()
                     local.record(execution)
-                    following = await self._complete(self._completion(execution, local, task))
+                    following = await self._complete(await self._completion(execution, local, task))
                 del self._held[task.token]
                 if following is None or following.previous_started_id == task.started_id:
                     local.checkpointed()
                 if following is None:
+                    return
+                if self._leases.may_have_lapsed() and not await self._leases.still_held(
+                    [following]
+                ):
                     return
                 task = following
                 self._held[task.token] = None
         except asyncio.CancelledError:
             unfinished.append(task.token)
             raise
+        except DecisionRejected as error:
+            self._report_blocked(task, error)
         except ApiError as error:
             if not isinstance(error, NotFound):  # That one is routine: the task had timed out.
                 log.warning("Cannot answer a decision of %r: %s", task.workflow_id, error)
@@ -112,17 +142,21 @@ class Decider:
     async def _answer(self, task: DecisionTask, question: Question) -> None:
         """From the cached run if it has seen and committed all there is, or else from history."""
         del self._held[task.token]
-        cached, replay = self._cache.get(task.run_id), None
+        replay = None
         try:
+            question = Question(question.name, await self._codec.decode(question.arguments or b""))
+            cached = self._cache.get(task.run_id)
             is_sticky = not task.history
             if is_sticky and cached is not None and cached.decided_id == task.previous_started_id:
                 result = answers.answer(cached.execution, question)
             else:
                 replay = self._new_replay(task)
                 await self._read(replay, task)
+                replay.finish()
                 result = answers.answer(replay.execution, question)
+            await self._codec.seal(result)
         except Exception as error:
-            result = answers.failed(f"The run cannot be replayed: {type(error).__name__}: {error}")
+            result = answers.failed(f"The run cannot answer: {type(error).__name__}: {error}")
         finally:
             if replay is not None:
                 replay.execution.close()
@@ -153,7 +187,7 @@ class Decider:
                 f"This worker has no workflow {task.workflow_type!r}. "
                 f"It has: {', '.join(self._registry.workflows)}."
             )
-        return Replay(Execution(kind, task.workflow_id))
+        return Replay(Execution(kind, task.workflow_id, self._rules))
 
     def _keep(self, run_id: str, replay: Replay) -> None:
         if other := self._cache.pop(run_id, None):
@@ -164,25 +198,24 @@ class Decider:
 
     async def _read(self, replay: Replay, task: DecisionTask) -> None:
         """Replay up to the task's started event, or for a query to the end."""
-        events, token = pb.History.FromString(task.history).events, task.next_page
-        last_id = task.started_id or sys.maxsize
-        if events and events[0].event_id <= replay.event_id + 1:
+        events, codec = pb.History.FromString(task.history).events, self._codec
+        last_id, token = task.started_id or sys.maxsize, task.next_page
+        if not events or events[0].event_id > replay.event_id + 1:
+            token = b""  # A sticky task, for a run that is not in memory.
+        elif codec.may_be_sealed(task.history):
+            await histories.feed(replay, codec, events, last_id)
+        else:
             replay.feed(events, last_id)
-            more = bool(token)
-        else:  # A sticky task, for a run that is not in memory.
-            token, more = b"", True
-        while more and replay.event_id < last_id:
-            await asyncio.sleep(0)  # Leases are renewed during a long replay, also in process.
-            request = pb.GetWorkflowExecutionHistoryRequest(
-                domain=self._client.domain,
-                workflow_execution=pb.WorkflowExecution(
-                    workflow_id=task.workflow_id, run_id=task.run_id
-                ),
-                next_page_token=token,
-            )
-            page = await self._client.call(methods.HISTORY, request, patience=None)
-            replay.feed(page.history.events, last_id)
-            more = bool(token := page.next_page_token)
+        if replay.event_id < last_id and (token or not replay.event_id or task.started_id):
+            pages = histories.pages(self._client, task.workflow_id, task.run_id, token)
+            async with contextlib.aclosing(pages):
+                async for page in pages:
+                    if codec.may_be_sealed(page.SerializeToString()):
+                        await histories.feed(replay, codec, page.events, last_id)
+                    else:
+                        replay.feed(page.events, last_id)
+                    if replay.event_id >= last_id:
+                        break
         if replay.event_id < task.started_id:
             raise NotFound("The history ends before the decision task does.")
 
@@ -201,7 +234,7 @@ class Decider:
             )
             if not local.has_finished:
                 # Without a marker this would be a heartbeat, and those may not go on for ever.
-                execution.commands.append(Marker(Marker.WAITING, b""))
+                execution.commands.append(Local(Local.WAITING))
             elif not was_quick:
                 execution.defer_outcomes()  # The next decision brings the workflow's clock up.
             local.record(execution)
@@ -235,7 +268,7 @@ class Decider:
                 listener.cancel()
         return not listening
 
-    def _completion(
+    async def _completion(
         self, execution: Execution, local: LocalActivities, task: DecisionTask
     ) -> pb.RespondDecisionTaskCompletedRequest:
         request = pb.RespondDecisionTaskCompletedRequest.FromString(self._staying)
@@ -245,17 +278,42 @@ class Decider:
         request.task_token = task.token
         goes_on = execution.spoiled or (bool(execution.local_calls) and not execution.closed)
         request.force_create_new_decision_task = goes_on
-        add = request.decisions.add
+        add, size = request.decisions.add, 0
         for command in execution.commands:
             command.write(add())
+            size += len(command.data)
         if task.queries and not execution.spoiled:
-            room = _ANSWER_BYTES
-            for key, question in task.queries.items():
-                result = answers.answer(execution, question)
-                request.query_results[key].CopyFrom(result)
-                if (room := room - result.ByteSize()) <= 0:
-                    break  # The others come again, as tasks of their own.
+            size += await self._add_answers(request, execution, task)
+        if not self._codec.passes(size):
+            await self._codec.seal(request, _DECISION_BYTES)
+        if execution.closed and request.decisions[-1].HasField(_CONTINUE):
+            held = pb.History()
+            for signal in execution.handling.held:
+                held.events.add().workflow_execution_signaled_event_attributes.CopyFrom(signal)
+            await self._codec.seal(held, _HELD_BYTES)
+            header = getattr(request.decisions[-1], _CONTINUE).header
+            header.fields[reserved.CARRIED_SIGNALS].data = held.SerializeToString()
         return request
+
+    async def _add_answers(
+        self,
+        request: pb.RespondDecisionTaskCompletedRequest,
+        execution: Execution,
+        task: DecisionTask,
+    ) -> int:
+        size = 0
+        for key, question in task.queries.items():
+            try:
+                arguments = await self._codec.decode(question.arguments or b"")
+                result = answers.answer(execution, Question(question.name, arguments))
+            except (BlobError, payloads.PayloadError) as error:
+                result = answers.failed(str(error))
+            if len(result.answer.data) > limits.PAYLOAD_BYTES:
+                continue  # It comes again as a task of its own, where its upload holds up no run.
+            request.query_results[key].CopyFrom(result)
+            if (size := size + result.ByteSize()) >= _ANSWER_BYTES:
+                break  # So do the others.
+        return size
 
     async def _complete(
         self, request: pb.RespondDecisionTaskCompletedRequest
@@ -268,18 +326,25 @@ class Decider:
             await self._client.call(methods.DECIDE, request, patience=None)
             raise
 
-    async def _block(self, task: DecisionTask, error: BaseException) -> None:
+    def _report_blocked(self, task: DecisionTask, error: BaseException) -> None:
+        self._client.observer.blocked(task.workflow_id, task.attempt, error)
         log.error(
             "Workflow %r is blocked until its code is fixed: %s",
             task.workflow_id,
             error,
             exc_info=error,
         )
+
+    async def _block(self, task: DecisionTask, error: BaseException) -> None:
+        self._report_blocked(task, error)
         request = pb.RespondDecisionTaskFailedRequest(
             task_token=task.token,
             cause=pb.DECISION_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
-            details=pb.Payload(data=payloads.encode(failures.Report.of(error))),
             identity=self._client.identity,
         )
+        with contextlib.suppress(BlobError):  # That may be why the run is blocked.
+            request.details.data = await self._codec.encode(
+                payloads.encode(failures.Report.of(error))
+            )
         with contextlib.suppress(ApiError):
             await self._client.call(methods.FAIL_DECISION, request)

@@ -3,13 +3,23 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from tenuto.sdk.payloads import Shape
+from tenuto.sdk.payloads import LooseShape, Shape
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Returned = TypeVar("Returned", default=Any)
+else:
+    Returned = Any
 
 
 class Definition:
     """A function with its name on the wire. `owner` is its class, if it is a method."""
+
+    is_remote = False
+    """Whether it is only a name, for code that runs elsewhere."""
 
     def __init__(self, function: Callable[..., Any], name: str | None) -> None:
         if not callable(function) or isinstance(function, type):
@@ -32,11 +42,23 @@ class Definition:
             self.shape = Shape(self.function, is_method=True)
 
     @classmethod
+    def _named(cls, name: str, returns: object) -> Any:
+        if not (name and isinstance(name, str)):
+            raise ValueError(f"A name must be a string that is not empty, not {name!r}.")
+
+        def elsewhere(*_: object) -> None:
+            raise TypeError(f"{name} runs elsewhere, so only a workflow can call it.")
+
+        made = cls(lambda: None, name)
+        return made._with(function=elsewhere, shape=LooseShape(name, returns), is_remote=True)
+
+    @classmethod
     def expect(cls, value: object) -> None:
         if not isinstance(value, cls):
             kind = cls.__name__.lower()
+            article = "an" if kind[0] in "au" else "a"
             raise TypeError(
-                f"{value!r} is not a {kind}. Pass what @tenuto.{kind} decorates: "
+                f"{value!r} is not {article} {kind}. Pass what @tenuto.{kind} decorates: "
                 "the function itself, or a method by its class, as in Review.run."
             )
 

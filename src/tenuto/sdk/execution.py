@@ -5,15 +5,17 @@ cannot tell a first run from a replay.
 """
 
 import asyncio
-import inspect
-import logging
+import contextvars
+import dataclasses
+import functools
 import math
+import random
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, Protocol
 
 from tenuto.env import MILLISECOND
-from tenuto.sdk import failures, payloads
+from tenuto.sdk import failures, interceptors, payloads, sites
 from tenuto.sdk.activities import Activity
 from tenuto.sdk.commands import (
     Call,
@@ -21,23 +23,67 @@ from tenuto.sdk.commands import (
     CancelTimer,
     Close,
     Command,
-    Marker,
+    Local,
     Outcome,
     Schedule,
     StartTimer,
+    checksum,
 )
-from tenuto.sdk.failures import ActivityError, Failure, Report
-from tenuto.sdk.loop import Timer, WorkflowLoop
+from tenuto.sdk.failures import ActivityError, Failure, Report, ReportedFailure
+from tenuto.sdk.handling import Handling
+from tenuto.sdk.interceptors import Headers, Interceptor, Step
+from tenuto.sdk.loop import Observer, Timer, WorkflowLoop
+from tenuto.sdk.peers import Peers
 from tenuto.sdk.registry import WorkflowType
+from tenuto.wire import pb
 from tenuto.wire.values import FOREVER
 
-log = logging.getLogger(__name__)
+
+class Router(Protocol):
+    def route(self, call: Call) -> None:
+        """May change where the call goes."""
+
+
+ROUTER: contextvars.ContextVar[Router | None] = contextvars.ContextVar("router", default=None)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Rules:
+    """What a worker sets for all its runs."""
+
+    interceptors: Sequence[Interceptor] = ()
+    is_secret: bool = False
+
+
+def current(what: str, *, changes: bool = True) -> "Execution":
+    loop = asyncio._get_running_loop()
+    if not isinstance(loop, WorkflowLoop):
+        raise RuntimeError(f"tenuto.{what} works only in workflow code.")
+    if changes and isinstance(loop, Observer):
+        raise RuntimeError(f"A query or a validator cannot use tenuto.{what}.")
+    execution: Any = loop.host
+    return execution  # type: ignore[no-any-return]
 
 
 class Execution:
-    def __init__(self, kind: WorkflowType, workflow_id: str) -> None:
+    started: pb.WorkflowExecutionStartedEventAttributes
+
+    def __init__(self, kind: WorkflowType, workflow_id: str, rules: Rules) -> None:
+        self.kind = kind
+        self.workflow_id = workflow_id
+        self.rules = rules
+        self.run_id = ""  # As of this point of history: a reset changes it.
         self.now = 0
+        self.headers: Headers = {}
+        self.replaying = True
+        self.recorded: dict[str, bytes] | None = None  # The markers of a decision in history.
+        self.is_long = False  # Of a decision that is not in history yet.
+        self.notes: dict[str, Any] = {}  # What `inside` keeps for the run.
+        self.random: random.Random | None = None
+
         self.loop = WorkflowLoop(self)
+        self.handling = Handling(self)
+        self.peers = Peers(self)
         self.commands: deque[Command] = deque()  # Those that history has yet to show.
         self.timers: dict[str, Timer] = {}
         self.calls: dict[str, Call] = {}
@@ -47,12 +93,12 @@ class Execution:
         self.closed = False
         self.deferring = False
         self.spoiled = False
-        self.kind = kind
-        self._workflow_id = workflow_id
+        self.ended_at_once = False  # Before the signals of its first decision reached it.
         self.instance: Any = None
         self._main: asyncio.Task[None] | None = None
-        self._fresh: dict[str, Command] = {}  # Of this step, where they can still be taken back.
+        self._fresh: dict[object, Command] = {}  # Of this step, where they can still be taken back.
         self._count = self._local_count = 0
+        self._occurrences: dict[tuple[str, str], int] = {}
         self._cancel_requested = False
         self._ending: Close | None = None
         self._bug: BaseException | None = None
@@ -72,33 +118,46 @@ class Execution:
     def close(self) -> None:
         self.loop.close()
         self._main = self._bug = None
+        del self.handling, self.peers  # They refer to it, and it is freed without the collector.
 
     # What history says.
 
-    def begin(self, data: bytes, signals: list[Callable[[], None]]) -> None:
-        """Start the code, after the handlers of the signals that came with its start."""
+    def begin(
+        self, before: Sequence[Callable[[], None]], after: Sequence[Callable[[], None]]
+    ) -> None:
+        """Start the code, between deliveries. Those `after` reach it at its first wait."""
         owner = self.kind.workflow.owner
+        self.headers = interceptors.read_headers(self.started)
         if owner is not None:
             self.loop.call_soon(lambda: setattr(self, "instance", owner()))
-        for deliver in signals:
+        for deliver in before:
             deliver()
-        self._main = self.loop.start(self._run(data))
-        if (
-            self._cancel_requested
-        ):  # The code gets as far as its first wait, and can handle it there.
-            self.loop.call_soon(self._main.cancel)
+        main = self.loop.start(self._run(self.started.input.data))
+        if after:
+            self.loop.call_soon(lambda: setattr(self, "ended_at_once", main.done()))
+        for deliver in after:
+            deliver()
+        self._main = main
+        if self._cancel_requested:
+            self.loop.call_soon(main.cancel)  # The code can handle it at its first wait.
 
-    def signal(self, name: str, data: bytes) -> None:
-        handler = self.kind.signals.get(name)
-        try:
-            if handler is None:
-                raise payloads.PayloadError(f"{self.kind.workflow.name} has no such signal.")
-            args, kwargs = handler.shape.decode_arguments(data)
-        except payloads.PayloadError as error:
-            # Blocking the run would let one mistyped signal stop it for good.
-            log.warning("Skipped signal %r to workflow %r: %s", name, self._workflow_id, error)
-            return
-        self.loop.start(self._handle(handler.function, args, kwargs))
+    def start_over(self) -> None:
+        """Forget the first step, none of which has left."""
+        kept = {
+            name: getattr(self, name)
+            for name in ("run_id", "now", "replaying", "recorded", "is_long")
+        }
+        self.close()
+        Execution.__init__(self, self.kind, self.workflow_id, self.rules)
+        vars(self).update(kept)
+
+    def signal(self, event: pb.WorkflowExecutionSignaledEventAttributes) -> None:
+        self.handling.deliver(event)
+
+    def become(self, run_id: str) -> None:
+        self.run_id = run_id
+        if self.random is not None:
+            self.random.seed(run_id)
 
     def cancel(self) -> None:
         self._cancel_requested = True
@@ -119,9 +178,9 @@ class Execution:
         """Take in the outcome of a local activity that has just run."""
         if call.id not in self.local_calls:
             return
-        kind = Marker.DONE if outcome[0] else Marker.FAILED
-        name = f"{kind}:{call.id}:{call.checksum}:{call.activity.name}"
-        self.commands.append(Marker(name, outcome[1]))
+        kind = Local.DONE if outcome[0] else Local.FAILED
+        shown = "" if self.rules.is_secret else call.checksum
+        self.commands.append(Local(f"{kind}:{call.id}:{shown}:{call.activity.name}", outcome[1]))
         if not self.deferring:
             try:
                 self.settle_local(call, outcome)
@@ -131,14 +190,14 @@ class Execution:
     def defer_outcomes(self) -> None:
         """Keep the outcomes that are recorded from now on for the next decision."""
         self.deferring = True
-        self.commands.append(Marker(Marker.DEFERRED, b""))
+        self.commands.append(Local(Local.DEFERRED))
 
     def defer_last_outcome(self) -> None:
         """Take back what followed from the last outcome, but keep that: its step is done.
 
         The code has gone further than history will show, so this execution cannot be used again.
         """
-        while not isinstance(last := self.commands.pop(), Marker):
+        while not isinstance(last := self.commands.pop(), Local):
             pass
         self.defer_outcomes()
         self.commands.append(last)
@@ -146,25 +205,75 @@ class Execution:
 
     # What the code asks for.
 
-    async def call_activity(self, activity: Activity[..., Any], data: bytes) -> Any:
+    def site(self) -> str:
+        return sites.here() if self.replaying else ""
+
+    def ask(self, command: Command, command_id: str = "") -> None:
+        self._fresh[command_id or command] = command
+
+    def note(self, command: Command) -> None:
+        """Ask for something that a replay does not look for, so code may add or drop it freely."""
+        if self.recorded is None:
+            self.ask(command)
+
+    def take_back(self, command_id: str) -> bool:
+        """Says whether that was possible, because the command had not left yet."""
+        return self._fresh.pop(command_id, None) is not None
+
+    def next_id(self) -> str:
+        self._count += 1
+        return str(self._count)
+
+    def end(self, ending: Close) -> None:
+        self._ending = self._ending or ending
+
+    async def intercept(
+        self, kind: interceptors.Kind, name: str, args: Any, work: Callable[[Headers], Any]
+    ) -> Any:
+        headers = self.headers if kind == "run_workflow" else dict(self.headers)
+        step = Step(kind, name, self.workflow_id, args, headers)
+        return await interceptors.around(self.rules.interceptors, step, lambda: work(headers))
+
+    def call_activity(
+        self, activity: Activity[..., Any], args: Any, kwargs: Any
+    ) -> Coroutine[Any, Any, Any]:
+        data, site = activity.shape.encode_arguments(args, kwargs), self.site()
+        if not self.rules.interceptors:
+            return self._call_activity(activity, data, site, self.headers)
+        work = functools.partial(self._call_activity, activity, data, site)
+        given = interceptors.arguments(args, kwargs)
+        return self.intercept("call_activity", activity.name, given, work)
+
+    def call_child(self, workflow: Any, args: Any, kwargs: Any) -> Coroutine[Any, Any, Any]:
+        return self.peers.execute(self.peers.start(workflow, args, kwargs))
+
+    async def _call_activity(
+        self, activity: Activity[..., Any], data: bytes, site: str, headers: Headers
+    ) -> Any:
         future: asyncio.Future[bytes | Report] = asyncio.Future(loop=self.loop)
         if activity.settings.local:
             self._local_count += 1
-            call = Call(str(self._local_count), activity, data, future)
+            alike = (activity.name, checksum(data))
+            seen = self._occurrences[alike] = self._occurrences.get(alike, -1) + 1
+            call = Call(
+                str(self._local_count), activity, data, future, headers, site, alike[1], seen
+            )
             self.local_calls[call.id] = call
             self.unstarted.append(call)
         else:
-            call = Call(self._next_id(), activity, data, future)
+            call = Call(self.next_id(), activity, data, future, headers, site)
+            if router := ROUTER.get():
+                router.route(call)
             self.calls[call.id] = call
-            self._fresh[call.id] = Schedule(call)
+            self._fresh[call.id] = Schedule(call, data, site)
         try:
             outcome = await future
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, Failure):  # The latter from its router.
             if activity.settings.local:
                 if self.local_calls.pop(call.id, None):
                     self.cancelled.append(call)
-            elif self.calls.pop(call.id, None):
-                self._take_back(call.id, CancelActivity(call.id))
+            elif self.calls.pop(call.id, None) and not self.take_back(call.id):
+                self.ask(CancelActivity(call.id))
             raise
         if isinstance(outcome, Report):
             raise ActivityError(activity.name, outcome)
@@ -173,32 +282,25 @@ class Execution:
     def start_timer(self, timer: Timer, seconds: float) -> None:
         # Seconds since 1970 as a float are off by a fraction of a microsecond.
         millis = math.ceil(round(min(seconds * 1000, FOREVER / MILLISECOND), 2))
-        timer.id = self._next_id()
+        timer.id = self.next_id()
         self.timers[timer.id] = timer
-        self._fresh[timer.id] = StartTimer(timer.id, max(millis, 1) * MILLISECOND)
+        self._fresh[timer.id] = StartTimer(timer.id, max(millis, 1) * MILLISECOND, self.site())
 
     def cancel_timer(self, timer: Timer) -> None:
-        if self.timers.pop(timer.id, None):
-            self._take_back(timer.id, CancelTimer(timer.id))
+        if self.timers.pop(timer.id, None) and not self.take_back(timer.id):
+            self.ask(CancelTimer(timer.id))
 
     def crash(self, error: BaseException) -> None:
         if self._ending is not None or self._bug is not None:
             return
         if failure := failures.deliberate(error):
-            self._ending = Close(failure=failures.to_wire(failure, final=False))
+            wire = failures.to_wire(failure, final=not isinstance(failure, ReportedFailure))
+            self._ending = Close(wire.details, failure=wire)
         elif isinstance(error, Exception):
             self._bug = error
         else:  # It must not cancel or stop the worker.
             self._bug = RuntimeError(f"A {type(error).__name__} left the workflow's code.")
             self._bug.__cause__ = error
-
-    def _next_id(self) -> str:
-        self._count += 1
-        return str(self._count)
-
-    def _take_back(self, command_id: str, cancel: Command) -> None:
-        if self._fresh.pop(command_id, None) is None:
-            self._fresh[command_id] = cancel
 
     async def _run(self, data: bytes) -> None:
         workflow = self.kind.workflow
@@ -207,22 +309,21 @@ class Execution:
                 args, kwargs = workflow.shape.decode_arguments(data)
             except payloads.PayloadError as error:
                 raise Failure(str(error)) from None  # No deploy can mend the caller's input.
+            run = workflow.function
             if workflow.owner is not None:
-                args.insert(0, self.instance)
-            result = payloads.encode(await workflow.function(*args, **kwargs))
-            self._ending = self._ending or Close(result)
+                run = functools.partial(run, self.instance)
+            if self.rules.interceptors:
+                given = interceptors.arguments(args, kwargs)
+                work = self.intercept(
+                    "run_workflow", workflow.name, given, lambda _: run(*args, **kwargs)
+                )
+            else:
+                work = run(*args, **kwargs)
+            self.end(Close(payloads.encode(await work)))
         except asyncio.CancelledError as error:
             if self._cancel_requested:
-                self._ending = self._ending or Close()
+                self.end(Close())
             else:
                 self.crash(error)
-        except (Exception, SystemExit) as error:
-            self.crash(error)
-
-    async def _handle(self, handler: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
-        try:
-            result = handler(self.instance, *args, **kwargs)
-            if inspect.isawaitable(result):
-                await result
         except (Exception, SystemExit) as error:
             self.crash(error)

@@ -3,25 +3,32 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from tenuto.env import SECOND, Env
 from tenuto.sdk.calls import persist
+from tenuto.sdk.standin import StandIn
 from tenuto.wire import methods
 from tenuto.wire.errors import ApiError
-from tenuto.wire.messages import Lease, Resume, Tokens
+from tenuto.wire.messages import ActivityTask, DecisionTask, Lease, Resume, Tokens
 from tenuto.wire.methods import Channel
 
+T = TypeVar("T", DecisionTask, ActivityTask)
+
 _INTERVAL = SECOND
+_STALL = 4 * SECOND
 
 
 class Leases:
-    def __init__(self, channel: Channel, env: Env) -> None:
+    def __init__(self, channel: Channel, env: Env, remote: str | None) -> None:
         self.held: dict[bytes, Callable[[Lease], None] | None] = {}
         """Each task's token, with whom to tell if it is cancelled or lost."""
 
         self._channel = channel
         self._env = env
+        self._remote = remote
+        self._stand_in: StandIn | None = None
+        self._awake_at = self._stalled_at = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._stop_listening: Callable[[], None] | None = None
 
@@ -30,14 +37,38 @@ class Leases:
             self._stop_listening = self._channel.on_reconnect(
                 lambda lost_link: self._spawn(self._resume(lost_link))
             )
+            self._awake_at = self._env.clock.now()
             self._spawn(self._renew())
+            # An engine in this process is blocked along with us, and allows for that itself.
+            self._stand_in = StandIn(self._remote, self.held) if self._remote else None
 
     async def close(self) -> None:
         if self._stop_listening:
             self._stop_listening()
+        if self._stand_in:
+            self._stand_in.stop()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def may_have_lapsed(self) -> bool:
+        """Whether the event loop has just been stalled, so that a task may have waited unread."""
+        now = self._env.clock.now()
+        return now - self._awake_at > _STALL or now - self._stalled_at < _STALL
+
+    async def still_held(self, tasks: list[T]) -> list[T]:
+        """The others have gone to another attempt, and must not run here as well."""
+        request = Tokens([task.token for task in tasks])
+        try:
+            leases = await persist(self._channel, self._env, methods.RENEW, request)
+        except ApiError:
+            leases = ["lost"] * len(tasks)
+        is_query = (isinstance(task, DecisionTask) and task.query for task in tasks)  # Not leased.
+        return [
+            t
+            for t, lease, asks in zip(tasks, leases, is_query, strict=True)
+            if asks or lease != "lost"
+        ]
 
     async def hand_back(self, tokens: list[bytes]) -> None:
         with contextlib.suppress(ApiError):  # Then their leases run out.
@@ -52,6 +83,9 @@ class Leases:
         while True:
             earlier = list(self.held)
             await self._env.sleep(_INTERVAL)
+            before, self._awake_at = self._awake_at, self._env.clock.now()
+            if self._awake_at - before > _STALL:
+                self._stalled_at = self._awake_at
             if tokens := [token for token in earlier if token in self.held]:
                 with contextlib.suppress(ApiError):
                     leases = await self._channel.call(methods.RENEW, Tokens(tokens), 5 * SECOND)

@@ -2,16 +2,19 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from tenuto.env import Env, resolve, start_now
 from tenuto.sdk import failures, payloads, running
 from tenuto.sdk.activities import Activity
 from tenuto.sdk.commands import Call, Outcome
+from tenuto.sdk.context import CompleteLater, CurrentActivity
 from tenuto.sdk.execution import Execution
+from tenuto.sdk.interceptors import Interceptor
 from tenuto.sdk.registry import Registry
 from tenuto.sdk.retry import micros
-from tenuto.wire import limits, pb
+from tenuto.wire import limits
 
 _CHECKPOINT_BYTES = 4 * limits.MIB  # More results than this wait for the next checkpoint.
 
@@ -28,7 +31,6 @@ class LocalActivities:
         registry: Registry,
         threads: asyncio.Semaphore,
         at_once: int,
-        workflow_id: str,
         known: Known,
     ) -> None:
         self.known = known
@@ -39,7 +41,6 @@ class LocalActivities:
         self._registry = registry
         self._threads = threads
         self._at_once = at_once
-        self._workflow_id = workflow_id
         self._running: dict[Call, asyncio.Task[None]] = {}
         self._finished: deque[tuple[Call, Outcome]] = deque()
         self._recorded: list[_Key] = []
@@ -60,7 +61,9 @@ class LocalActivities:
                 continue
             if self.known and (outcome := self.known.get(_key(call))):
                 self._finished.append((call, outcome))
-            elif not (task := start_now(self._run(call, self._bound(call.activity)))).done():
+            elif not (
+                task := start_now(self._run(execution, call, self._bound(call.activity)))
+            ).done():
                 self._running[call] = task
 
     def record(self, execution: Execution) -> None:
@@ -93,9 +96,11 @@ class LocalActivities:
         self._recorded.clear()
 
     def _bound(self, activity: Activity[..., Any]) -> Activity[..., Any]:
+        ours = self._registry.activities.get(activity.name)
+        if ours is not None and ours.is_fake:
+            return ours
         if activity.owner is None or activity.instance is not None:
             return activity
-        ours = self._registry.activities.get(activity.name)
         if ours is None or not isinstance(ours.instance, activity.owner):
             raise LookupError(
                 f"The local activity {activity.name} needs its workflow's worker to have "
@@ -103,20 +108,31 @@ class LocalActivities:
             )
         return ours
 
-    async def _run(self, call: Call, activity: Activity[..., Any]) -> None:
-        settings, tries = call.activity.settings, 0
+    async def _run(self, execution: Execution, call: Call, activity: Activity[..., Any]) -> None:
+        settings, wrappers = call.activity.settings, execution.rules.interceptors
         timeout = micros(settings.timeout) if settings.timeout else 0
+        # Not by its number: after a crash, more signals may come before the call is made again.
+        which, tries, progress = (call.checksum, call.occurrence), 0, None
         while True:
-            if activity.is_async:
-                data, workflow_id = call.data, self._workflow_id
-                result = await running.attempt(activity, data, self._env, workflow_id, timeout)
-            else:
-                result = await self._on_thread(activity, call.data, timeout)
             tries += 1
+            me = CurrentActivity(
+                activity.name, execution.workflow_id, execution.run_id, which, call.headers, tries
+            )
+            me._progress = progress
+            if activity.is_async:
+                result = await running.attempt(
+                    activity, call.data, self._env, me, timeout, wrappers
+                )
+            else:
+                result = await self._on_thread(activity, call.data, me, timeout, wrappers)
+            if isinstance(result, CompleteLater):
+                misuse = TypeError("A local activity cannot be completed from elsewhere.")
+                result = failures.to_wire(misuse, final=True)
             if isinstance(result, bytes) or tries == settings.retry.attempts:
                 break
-            if result is not None and result.reason == failures.FINAL:
+            if result is not None and result.reason in (failures.FINAL, *settings.retry.unless):
                 break
+            progress = me._progress
             await self._env.sleep(settings.retry.wait(tries))
         if isinstance(result, bytes):
             outcome = (True, result)
@@ -129,15 +145,23 @@ class LocalActivities:
             resolve(self.progress, None)
 
     async def _on_thread(
-        self, activity: Activity[..., Any], data: bytes, timeout: int
-    ) -> bytes | pb.Failure | None:
+        self,
+        activity: Activity[..., Any],
+        data: bytes,
+        me: CurrentActivity,
+        timeout: int,
+        wrappers: Sequence[Interceptor],
+    ) -> running.Result:
         """A try that times out is given up, but keeps its slot for as long as its thread runs."""
         await self._threads.acquire()
         ended = asyncio.get_running_loop().create_future()
-        work = asyncio.create_task(running.attempt(activity, data, self._env, self._workflow_id, 0))
+        work = asyncio.create_task(running.attempt(activity, data, self._env, me, 0, wrappers))
         work.add_done_callback(lambda _: self._threads.release())
         work.add_done_callback(lambda _: resolve(ended, None))
-        await (self._env.wait(ended, timeout) if timeout else ended)
+        try:
+            await (self._env.wait(ended, timeout) if timeout else ended)
+        finally:
+            me.cancelled = not work.done()
         return work.result() if work.done() else None
 
 

@@ -14,7 +14,9 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
-from tenuto.sdk import wait_for
+from tenuto.env import resolve
+from tenuto.sdk import sites, wait_for
+from tenuto.sdk.watchdog import Stint, Stuck
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +34,11 @@ class Host(Protocol):
     """The run that owns the loop."""
 
     now: int
+    replaying: bool
 
-    def call_activity(self, activity: Any, data: bytes) -> Coroutine[Any, Any, Any]: ...
+    def call_activity(self, activity: Any, args: Any, kwargs: Any) -> Coroutine[Any, Any, Any]: ...
+
+    def call_child(self, workflow: Any, args: Any, kwargs: Any) -> Coroutine[Any, Any, Any]: ...
 
     def start_timer(self, timer: Timer, seconds: float) -> None: ...
 
@@ -62,9 +67,18 @@ class _Future(asyncio.Future[Any]):
 
 def _forbidden(what: str) -> Callable[..., NoReturn]:
     def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
-        raise RuntimeError(f"Workflow code cannot {what}. Do that in an activity.")
+        refuse_here(what)
 
     return refuse
+
+
+def refuse_here(what: str) -> NoReturn:
+    """Block the run, also if its code catches the error."""
+    error = RuntimeError(f"Workflow code cannot {what}, as {sites.here()} does. Use an activity.")
+    loop = asyncio._get_running_loop()
+    if type(loop) is WorkflowLoop:
+        loop.host.crash(error)
+    raise error
 
 
 # Typeshed marks each method of the base as abstract, though a loop may leave out those of I/O.
@@ -82,34 +96,65 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
         self._generators: list[AsyncGenerator[Any, Any]] = []
         self._made_early: dict[Any, asyncio.Task[Any]] = {}
         self._closed = False
+        self.conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
 
     def run_until_idle(self, also: Callable[[], object] | None = None) -> None:
         outer, hooks, ready = asyncio._get_running_loop(), sys.get_asyncgen_hooks(), self._ready
         asyncio._set_running_loop(self)
         sys.set_asyncgen_hooks(self._generators.append, None)
+        stint = Stint()
         try:
             if also:
                 also()
-            while ready:
+            while ready or (self.conditions and self._meet_conditions()):
                 handle = ready.popleft()
                 if not handle.cancelled():
                     handle._run()
+                if stint.overdue:
+                    break
+        except Stuck:
+            pass
         finally:
+            stint.end()
             sys.set_asyncgen_hooks(*hooks)
             asyncio._set_running_loop(outer)
+        if stint.overdue:
+            self.host.crash(RuntimeError(stint.overdue))
+
+    def _meet_conditions(self) -> bool:
+        for waiter, is_met in list(self.conditions.items()):
+            # The waiter asks again, so that an error is raised in its own code.
+            with contextlib.suppress(Exception):
+                if not is_met():
+                    continue
+            resolve(waiter, None)
+        return bool(self._ready)
 
     def observe(self, read: Callable[[], Any]) -> Any:
         """Call code that may read the loop's clock, but must leave the run as it is."""
         outer = asyncio._get_running_loop()
-        asyncio._set_running_loop(_Observer(self))
+        asyncio._set_running_loop(Observer(self))
+        stint = Stint()
         try:
             return read()
+        except Stuck:
+            raise RuntimeError(stint.overdue) from None
         finally:
+            stint.end()
             asyncio._set_running_loop(outer)
+
+    def outside(self, function: Callable[[], Any]) -> Any:
+        """Call code to which the rules for workflows do not apply."""
+        asyncio._set_running_loop(None)
+        try:
+            return function()
+        finally:
+            asyncio._set_running_loop(self)
 
     def close(self) -> None:
         """Unwind what is still waiting, here, so that its `finally` blocks reach no other run."""
-        self._closed = True
+        self._closed = self.host.replaying = True  # Which keeps its logging quiet.
+        self.conditions.clear()
         for _ in range(_CANCEL_ROUNDS):
             self.tasks = [task for task in self.tasks if not task.done()]
             if not self.tasks and not self._generators:
@@ -184,7 +229,7 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         if "handle" in context:
-            if not self._closed:
+            if not self._closed and not isinstance(context["exception"], Stuck):
                 self.host.crash(context["exception"])
         elif "exception" in context:  # From the garbage collector, which must not affect the run.
             log.error("%s", context["message"], exc_info=context.get("exception"))
@@ -205,7 +250,7 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
     subprocess_exec = subprocess_shell = _forbidden("start a process")
 
 
-class _Observer(WorkflowLoop):
+class Observer(WorkflowLoop):
     def __init__(self, loop: WorkflowLoop) -> None:
         super().__init__(loop.host)
 
@@ -214,7 +259,7 @@ class _Observer(WorkflowLoop):
         self.call_soon()
 
     def call_soon(self, *args: Any, **options: Any) -> NoReturn:
-        raise RuntimeError("A query cannot start anything.")
+        raise RuntimeError("A query or a validator cannot start anything.")
 
     call_later = call_soon
 

@@ -3,11 +3,12 @@
 Several arguments are JSON values with one space between, which Cadence's Go and Python SDKs read.
 """
 
+import contextlib
 import functools
 import inspect
 import json
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from inspect import Parameter
 from typing import Any
 
@@ -32,6 +33,7 @@ def _load_model(kind: Any, value: Any) -> Any:
 
 _encode = msgspec.json.Encoder(enc_hook=_dump_model).encode
 _split = msgspec.json.Decoder(msgspec.Raw).decode_lines
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -52,6 +54,27 @@ def encode(value: Any) -> bytes:
         raise PayloadError(f"Cannot send this value: {error}.") from None
 
 
+_JAVA_INLINE = b"\x00"
+
+
+def decode(data: bytes, kind: Any, what: str) -> Any:
+    try:
+        return msgspec.json.decode(
+            data.removeprefix(_JAVA_INLINE) or b"null", type=kind, dec_hook=_load_model
+        )
+    except _UNREADABLE as error:
+        raise PayloadError(f"Bad {what}: {error}") from None
+
+
+def decode_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A memo or search attributes. A value that is not JSON stays bytes."""
+    values = {key: fields[key].data for key in sorted(fields)}
+    for key, data in values.items():
+        with contextlib.suppress(PayloadError):
+            values[key] = decode(data, Any, key)
+    return values
+
+
 class Shape:
     """The parameters and the result of one function."""
 
@@ -64,6 +87,7 @@ class Shape:
         if kinds & {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}:
             raise TypeError(f"{self._name} cannot take *args or **kwargs. Take a list or a dict.")
         self._positional = sum(p.kind != Parameter.KEYWORD_ONLY for p in self._parameters)
+        self._required = sum(p.default is Parameter.empty for p in self._parameters)
 
     @functools.cached_property
     def decoders(self) -> list[Callable[[Any], Any]]:
@@ -92,8 +116,13 @@ class Shape:
         """Values beyond the parameters are ignored, and missing ones take their defaults."""
         parameters, values = self._parameters, []
         try:
-            for decode, _, text in zip(self.decoders, parameters, _split(data), strict=False):
-                values.append(decode(text))
+            texts = _split(data.removeprefix(_JAVA_INLINE))
+            if len(texts) == 1 < self._required:  # Java sends several arguments as one array.
+                with contextlib.suppress(msgspec.ValidationError):
+                    listed = _split_array(texts[0])
+                    texts = listed if len(listed) >= self._required else texts
+            for read, _, text in zip(self.decoders, parameters, texts, strict=False):
+                values.append(read(text))
         except _UNREADABLE as error:
             what = f"argument {parameters[len(values)].name!r}" if parameters else "input"
             raise PayloadError(f"Bad {what} for {self._name}: {error}") from None
@@ -109,6 +138,22 @@ class Shape:
 
     def decode_result(self, data: bytes) -> Any:
         try:
-            return self.decoders[-1](data or b"null")
+            return self.decoders[-1](data.removeprefix(_JAVA_INLINE) or b"null")
         except _UNREADABLE as error:
             raise PayloadError(f"Bad result from {self._name}: {error}") from None
+
+
+class LooseShape(Shape):
+    """Of a function that is known only by its name, and perhaps by the type of its result."""
+
+    def __init__(self, name: str, returns: Any) -> None:
+        self._name = name
+        self.decoders = [msgspec.json.Decoder(returns or Any, dec_hook=_load_model).decode]
+
+    def encode_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+        if kwargs:
+            raise TypeError(f"{self._name} is called by name, so its arguments go by position.")
+        return b" ".join(map(encode, args))
+
+    def decode_arguments(self, data: bytes) -> tuple[list[Any], dict[str, Any]]:
+        return [decode(bytes(text), Any, "argument") for text in _split(data)], {}

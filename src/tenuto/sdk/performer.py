@@ -1,25 +1,51 @@
 """Runs activity tasks and reports their outcomes."""
 
 import asyncio
+import contextlib
 import logging
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
-from tenuto.sdk import running
+from tenuto.blobs import BlobError
+from tenuto.env import SECOND
+from tenuto.sdk import failures, interceptors, running
+from tenuto.sdk.activities import Activity
 from tenuto.sdk.client import Client
-from tenuto.sdk.registry import Registry
+from tenuto.sdk.context import CompleteLater, CurrentActivity
+from tenuto.sdk.interceptors import Interceptor
+from tenuto.sdk.payloads import PayloadError
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import ApiError, NotFound
-from tenuto.wire.messages import ActivityTask, Lease
+from tenuto.wire.messages import ActivityTask, Lease, Tokens
 from tenuto.wire.values import FOREVER, span
 
 log = logging.getLogger(__name__)
 
+_REPORT_INTERVAL = SECOND
+
+
+class Place(Protocol):
+    name: str
+
+    def admits(self, header: pb.Header) -> bool: ...
+
 
 class Performer:
-    def __init__(self, client: Client, registry: Registry) -> None:
+    def __init__(
+        self,
+        client: Client,
+        activities: Mapping[str, Activity[..., Any]],
+        interceptors: Sequence[Interceptor],
+        resource: Place | None = None,
+    ) -> None:
         self._client = client
         self._held = client.leases.held
-        self._registry = registry
+        self._activities = activities
+        self._interceptors = interceptors
+        self._resource = resource
+        self._loop = asyncio.get_running_loop()
+        self._unsent: set[CurrentActivity] = set()
+        self._reporters: dict[CurrentActivity, asyncio.Task[None]] = {}
 
     async def work(self, task: ActivityTask, unfinished: list[bytes]) -> None:
         """If cancelled, note that the task was not finished."""
@@ -37,43 +63,101 @@ class Performer:
     async def _perform(self, task: ActivityTask) -> None:
         client = self._client
         scheduled = pb.ActivityTaskScheduledEventAttributes.FromString(task.scheduled)
-        activity = self._registry.activities.get(scheduled.activity_type.name)
+        name = scheduled.activity_type.name
+        activity = self._activities.get(name)
         if activity is None:
-            log.error(
-                "This worker has no activity %r. Handing it back.", scheduled.activity_type.name
-            )
-            await client.leases.hand_back([task.token])
+            lack = LookupError(f"This worker has no activity {name!r}.")
+            log.error("%s Handing it back.", lack)
+            client.observer.blocked(task.workflow_id, task.attempt, lack)
+        if activity is None or (self._resource and not self._resource.admits(scheduled.header)):
+            await client.call(methods.DECLINE, Tokens([task.token]))
             return
 
-        me: Any = asyncio.current_task()
+        headers, call = interceptors.read_headers(scheduled), scheduled.activity_id
+        me = CurrentActivity(name, task.workflow_id, task.run_id, call, headers, task.attempt + 1)
+        me._token, me._on_report = task.token, self._reported
+        me.resource = self._resource.name if self._resource else None
+        work: Any = asyncio.current_task()
         verdicts: list[Lease] = []
 
         def interrupt(lease: Lease) -> None:
             self._held[task.token] = None
             verdicts.append(lease)
-            me.cancel()
+            work.cancel()
 
         self._held[task.token] = interrupt
-        outcome = None
+        outcome: running.Result = None
         try:
+            data = scheduled.input.data
+            if task.heartbeat_details or client.codec.may_be_sealed(data):
+                data = await client.codec.decode(data)
+                me._progress = await client.codec.decode(task.heartbeat_details or b"")
             # The server times the try out by its own clock. This only stops the work.
             timeout = span(scheduled.start_to_close_timeout)
             timeout = timeout if timeout < FOREVER else 0
-            data = scheduled.input.data
-            outcome = await running.attempt(activity, data, client.env, task.workflow_id, timeout)
+            outcome = await running.attempt(
+                activity, data, client.env, me, timeout, self._interceptors
+            )
+        except (BlobError, PayloadError) as error:
+            outcome = failures.to_wire(error, final=False)
         except asyncio.CancelledError:
-            if not verdicts or me.uncancel():  # The worker is stopping.
+            if not verdicts or work.uncancel():  # The worker is stopping.
                 raise
+        finally:
+            me._on_report = None
+            if reporter := self._reporters.pop(me, None):
+                reporter.cancel()
+            is_unsent = me in self._unsent
+            self._unsent.discard(me)
         self._held[task.token] = None
+        if (reporter or is_unsent) and not isinstance(outcome, bytes):
+            await self._send_progress(me)  # For the next attempt.
+        await self._respond(task.token, outcome, is_cancelled=verdicts == ["cancel"])
 
-        signed: dict[str, Any] = {"task_token": task.token, "identity": client.identity}
-        if isinstance(outcome, bytes):
-            completed = pb.RespondActivityTaskCompletedRequest(**signed)
-            completed.result.data = outcome
-            await client.call(methods.COMPLETE_ACTIVITY, completed, patience=None)
-        elif outcome is not None:
-            failed = pb.RespondActivityTaskFailedRequest(failure=outcome, **signed)
+    async def _respond(self, token: bytes, outcome: running.Result, *, is_cancelled: bool) -> None:
+        client = self._client
+        signed: dict[str, Any] = {"task_token": token, "identity": client.identity}
+        try:
+            if isinstance(outcome, bytes):
+                completed = pb.RespondActivityTaskCompletedRequest(**signed)
+                passes = client.codec.passes(len(outcome))
+                completed.result.data = outcome if passes else await client.codec.encode(outcome)
+                await client.call(methods.COMPLETE_ACTIVITY, completed, patience=None)
+            elif isinstance(outcome, pb.Failure):
+                failed = pb.RespondActivityTaskFailedRequest(failure=outcome, **signed)
+                await client.codec.seal(failed)
+                await client.call(methods.FAIL_ACTIVITY, failed, patience=None)
+            elif isinstance(outcome, CompleteLater):
+                await client.call(methods.DETACH, Tokens([token]), patience=None)
+            elif is_cancelled:
+                canceled = pb.RespondActivityTaskCanceledRequest(**signed)
+                await client.call(methods.CANCEL_ACTIVITY, canceled, patience=None)
+        except (BlobError, PayloadError) as error:  # It holds nothing of the user's, so goes plain.
+            log.error("Cannot store an activity's outcome: %s", error)
+            failure = failures.to_wire(error, final=isinstance(error, PayloadError))
+            failed = pb.RespondActivityTaskFailedRequest(failure=failure, **signed)
             await client.call(methods.FAIL_ACTIVITY, failed, patience=None)
-        elif verdicts == ["cancel"]:
-            canceled = pb.RespondActivityTaskCanceledRequest(**signed)
-            await client.call(methods.CANCEL_ACTIVITY, canceled, patience=None)
+
+    def _reported(self, activity: CurrentActivity) -> None:
+        """On any thread."""
+        if activity not in self._unsent:
+            self._unsent.add(activity)
+            self._loop.call_soon_threadsafe(self._start_reporter, activity)
+
+    def _start_reporter(self, activity: CurrentActivity) -> None:
+        async def report() -> None:
+            while activity in self._unsent:
+                self._unsent.remove(activity)
+                await self._send_progress(activity)
+                await self._client.env.sleep(_REPORT_INTERVAL)
+            del self._reporters[activity]
+
+        if activity._on_report is not None and activity not in self._reporters:
+            self._reporters[activity] = asyncio.create_task(report())
+
+    async def _send_progress(self, activity: CurrentActivity) -> None:
+        client = self._client
+        request = pb.RecordActivityTaskHeartbeatRequest(task_token=activity._token)
+        with contextlib.suppress(ApiError, BlobError, PayloadError):  # A retry then does more.
+            request.details.data = await client.codec.encode(activity._progress or b"")
+            await client.call(methods.HEARTBEAT, request)

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from tenuto.sdk.activities import Activity
 from tenuto.sdk.definition import Definition
-from tenuto.sdk.workflows import Query, Signal, Workflow
+from tenuto.sdk.handlers import Query, Signal, Update
+from tenuto.sdk.workflows import Workflow
 
 D = TypeVar("D", bound=Definition)
 
@@ -18,6 +19,7 @@ class WorkflowType:
     workflow: Workflow[Any, ..., Any]
     signals: dict[str, Signal[Any, ...]]
     queries: dict[str, Query[Any, ..., Any]]
+    updates: dict[str, Update[Any, ..., Any]]
 
 
 def _members(holder: object, kind: type[D]) -> list[D]:
@@ -27,9 +29,12 @@ def _members(holder: object, kind: type[D]) -> list[D]:
 
 
 def _defined_by(value: object) -> list[Any]:
+    found: list[Any]
     if isinstance(value, Workflow | Activity):
-        return [value]
-    return _members(value, Workflow if isinstance(value, type) else Activity)
+        found = [value]
+    else:
+        found = _members(value, Workflow if isinstance(value, type) else Activity)
+    return [each for each in found if not each.is_remote]
 
 
 def in_module(module: types.ModuleType) -> list[object]:
@@ -54,7 +59,12 @@ class Registry:
 
     def _add_workflow(self, workflow: Workflow[Any, ..., Any]) -> None:
         _check_annotations(workflow)
-        kind = WorkflowType(workflow, _handlers(workflow, Signal), _handlers(workflow, Query))
+        kind = WorkflowType(
+            workflow,
+            _handlers(workflow, Signal),
+            _handlers(workflow, Query),
+            _handlers(workflow, Update),
+        )
         known = self.workflows.setdefault(workflow.name, kind).workflow
         if (known.function, known.owner) != (workflow.function, workflow.owner):
             raise _clash("workflows", workflow.name)
@@ -67,7 +77,9 @@ class Registry:
             )
         _check_annotations(activity)
         known = self.activities.setdefault(activity.name, activity)
-        if known.function is not activity.function or known.instance is not activity.instance:
+        if known.is_fake != activity.is_fake:
+            self.activities[activity.name] = known if known.is_fake else activity
+        elif known.function is not activity.function or known.instance is not activity.instance:
             raise _clash("activities", activity.name)
 
 

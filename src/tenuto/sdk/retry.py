@@ -25,7 +25,12 @@ class Retry:
     factor: float = 2.0
     maximum: timedelta = timedelta(minutes=5)
 
+    unless: tuple[str, ...] = ()
+    """Names of exception classes, or reasons of other languages' failures, that end the tries."""
+
     def __post_init__(self) -> None:
+        if not (isinstance(self.unless, tuple) and all(isinstance(n, str) for n in self.unless)):
+            raise TypeError('unless takes a tuple of names, such as ("ValueError",).')
         if self.attempts is not None and self.attempts < 1:
             raise ValueError("attempts must be at least 1, or None for no limit.")
         if not 0 < micros(self.initial) <= micros(self.maximum):
@@ -43,5 +48,5 @@ class Retry:
             maximum_interval=duration(micros(self.maximum)),
             maximum_attempts=self.attempts,
             expiration_interval=None if self.attempts else duration(FOREVER),
-            non_retryable_error_reasons=[FINAL],
+            non_retryable_error_reasons=[FINAL, *self.unless],
         )

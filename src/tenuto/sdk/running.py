@@ -1,24 +1,36 @@
 """Runs an activity's function once: from the bytes of its input to those of its outcome."""
 
 import asyncio
-import contextlib
 import functools
 import inspect
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from tenuto.env import Env
-from tenuto.sdk import failures, payloads
+from tenuto.sdk import failures, interceptors, payloads
 from tenuto.sdk.activities import Activity
+from tenuto.sdk.context import CURRENT, CompleteLater, CurrentActivity
+from tenuto.sdk.interceptors import Interceptor, Step
 from tenuto.wire import limits, pb
 
 log = logging.getLogger(__name__)
 
+Result = bytes | pb.Failure | CompleteLater | None
+
+
+class Busy(Exception):
+    """Fails an attempt for a routine reason, which is not worth a line in the log."""
+
 
 async def attempt(
-    activity: Activity[..., Any], data: bytes, env: Env, workflow_id: str, timeout: int
-) -> bytes | pb.Failure | None:
+    activity: Activity[..., Any],
+    data: bytes,
+    env: Env,
+    me: CurrentActivity,
+    timeout: int,
+    wrappers: Sequence[Interceptor],
+) -> Result:
     """None if `timeout` (zero for none) cut it short. Only the caller's cancellation gets out.
 
     Nothing can stop a thread, so a sync activity is seen through to its outcome.
@@ -30,21 +42,32 @@ async def attempt(
         nonlocal expired
         expired = task.cancel()
 
-    alarm = env.clock.call_later(timeout, expire) if timeout and activity.is_async else None
+    def stop_thread() -> None:
+        me.cancelled = True
+
+    alarm = (
+        env.clock.call_later(timeout, expire if activity.is_async else stop_thread)
+        if timeout
+        else None
+    )
+    CURRENT.set(me)
     try:
         args, kwargs = activity.shape.decode_arguments(data)
         if activity.is_async:
-            value = await activity.invoke(args, kwargs)
-        else:
             call = functools.partial(activity.invoke, args, kwargs)
-            value = await _to_the_end(env.threads.run(call))
-            if inspect.isawaitable(value):  # A decorator hid that the function is async.
-                value = await value
+        else:
+            call = functools.partial(_on_thread, activity, args, kwargs, env, me)
+        if wrappers and not activity.is_internal:
+            given = interceptors.arguments(args, kwargs)
+            step = Step("run_activity", me.name, me.workflow_id, given, me.headers)
+            value = await interceptors.around(wrappers, step, call)
+        else:
+            value = await call()
         final = True  # The work is done. Doing it again would not make its result sendable.
         result = payloads.encode(value)
-        if len(result) > limits.PAYLOAD_BYTES:
+        if len(result) > limits.BLOB_BYTES:
             raise payloads.PayloadError(
-                f"The result takes {len(result)} bytes, above the limit of {limits.PAYLOAD_BYTES}."
+                f"The result takes {len(result)} bytes, above the limit of {limits.BLOB_BYTES}."
             )
         return result
     except (Exception, asyncio.CancelledError, SystemExit) as error:
@@ -52,9 +75,17 @@ async def attempt(
             if task.cancelling() > expired:
                 raise
             return None
+        if isinstance(error, asyncio.CancelledError) and me.cancelled:
+            return None
+        if isinstance(error, CompleteLater):
+            return error
+        if isinstance(error, Busy):
+            return pb.Failure(reason=str(error))
         if failure := failures.deliberate(error):
             return failures.to_wire(failure, final=True)
-        log.warning("Activity %s of workflow %r raised", activity.name, workflow_id, exc_info=True)
+        log.warning(
+            "Activity %s of workflow %r raised", activity.name, me.workflow_id, exc_info=True
+        )
         return failures.to_wire(error, final=final)
     finally:
         if alarm:
@@ -63,11 +94,17 @@ async def attempt(
             task.uncancel()
 
 
-async def _to_the_end(thread: Awaitable[Any]) -> Any:
-    outcome: asyncio.Future[Any] = asyncio.ensure_future(thread)
+async def _on_thread(
+    activity: Activity[..., Any], args: Any, kwargs: Any, env: Env, me: CurrentActivity
+) -> Any:
+    thread: Awaitable[Any] = env.threads.run(functools.partial(activity.invoke, args, kwargs))
+    outcome = asyncio.ensure_future(thread)
     task: Any = asyncio.current_task()
     while not outcome.done():
-        with contextlib.suppress(asyncio.CancelledError):
+        try:
             await asyncio.wait([outcome])
-        task.uncancel()
-    return outcome.result()
+        except asyncio.CancelledError:
+            me.cancelled = True
+            task.uncancel()
+    value = outcome.result()
+    return await value if inspect.isawaitable(value) else value  # A decorator may hide `async`.

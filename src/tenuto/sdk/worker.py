@@ -3,28 +3,26 @@
 import asyncio
 import contextlib
 import functools
-import logging
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 
-from tenuto.env import MINUTE, SECOND, resolve, start_now
-from tenuto.sdk import wait_for
+from tenuto.env import SECOND, resolve
+from tenuto.sdk import guards
 from tenuto.sdk.client import Client
 from tenuto.sdk.decider import Decider
+from tenuto.sdk.execution import Rules
+from tenuto.sdk.interceptors import Interceptor
 from tenuto.sdk.performer import Performer
+from tenuto.sdk.polling import Poller, Slots
 from tenuto.sdk.registry import Registry
+from tenuto.sdk.resources import Resource
 from tenuto.sdk.retry import micros
+from tenuto.sdk.sessions import creation_list
+from tenuto.sdk.watchdog import Watchdog
 from tenuto.wire import limits, methods
-from tenuto.wire.errors import ApiError
-from tenuto.wire.messages import Poll, StopPolling
-from tenuto.wire.methods import Method
+from tenuto.wire.messages import Poll
 
-log = logging.getLogger(__name__)
-
-_POLLS = 4  # While the reply to one is on its way, the others keep tasks out of the backlog.
-_POLL_TIMEOUT = MINUTE
-_RETRY_PAUSE = SECOND // 4
 _GOODBYE = 2 * SECOND  # For a server that may be out of reach.
 
 
@@ -32,26 +30,14 @@ def _end(ended: "asyncio.Future[None]", _: object) -> None:
     resolve(ended, None)
 
 
-class _Slots:
-    """Room for tasks of one kind. A poll reserves some before it asks for that many."""
-
-    def __init__(self, count: int) -> None:
-        self.free = count
-        self.share = min(-(-count // _POLLS), 1000)
-        self.freed = asyncio.Event()
-
-    def release(self, count: int) -> None:
-        self.free += count
-        self.freed.set()
-
-
 class Worker:
     """Works for the length of an `async with` block.
 
     `definitions` are workflows, activities, workflow classes, and objects whose methods are
-    activities. On leaving, the worker gives running tasks `grace` to finish and hands back the
-    rest, except that it waits for threads. `activities_per_second` limits the whole task list,
-    over all of its workers.
+    activities. `resources` are what sessions on this task list can hold, each with the number of
+    sessions that it takes at once. On leaving, the worker gives running tasks `grace` to finish
+    and hands back the rest, except that it waits for threads. `activities_per_second` limits the
+    whole task list, over all of its workers.
     """
 
     def __init__(
@@ -60,16 +46,19 @@ class Worker:
         task_list: str,
         definitions: Iterable[object],
         *,
+        resources: Mapping[str, int] | None = None,
+        interceptors: Sequence[Interceptor] = (),
         max_activities: int = 256,
         max_decisions: int = 512,
         cached_runs: int = 10_000,
         activities_per_second: float | None = None,
+        max_step: timedelta = timedelta(seconds=10),
         grace: timedelta = timedelta(seconds=10),
     ) -> None:
         if not isinstance(task_list, str) or not 0 < len(task_list.encode()) <= limits.NAME_BYTES:
             raise ValueError(f"A task list's name has 1 to {limits.NAME_BYTES} bytes.")
         if (
-            min(max_activities, max_decisions) < 1
+            min(max_activities, max_decisions, micros(max_step)) < 1
             or min(cached_runs, activities_per_second or 0) < 0
         ):
             raise ValueError("A worker needs room for a task, and no limit may be negative.")
@@ -79,51 +68,88 @@ class Worker:
             raise ValueError("A worker needs at least one workflow or activity.")
         self._client = client
         self._name = f"{client.identity}:{client.env.new_id()}"
+        self._resources = [Resource(client, *each) for each in (resources or {}).items()]
+        self._rules = Rules((*client.interceptors, *interceptors), client.codec.is_secret)
         self._rate = activities_per_second
+        self._max_activities, self._max_decisions = max_activities, max_decisions
+        self._max_step = max_step
         self._grace = micros(grace)
-        self._decision_slots, self._activity_slots = _Slots(max_decisions), _Slots(max_activities)
-        self._decider = Decider(client, self.registry, self._name, cached_runs, max_activities)
-        self._pollers: set[asyncio.Task[None]] = set()
-        self._working: set[asyncio.Task[None]] = set()
-        self._unfinished: list[bytes] = []
-        self._troubled = False
+        self._decider = Decider(
+            client, self.registry, self._rules, self._name, cached_runs, max_activities
+        )
+        self._openers: list[Poller] = []  # Of sessions.
+        self._pollers: list[Poller] = []
+        self._owned = contextlib.ExitStack()
 
     async def __aenter__(self) -> Self:
         if self._pollers:
             raise RuntimeError("A worker runs once. Make another.")
-        wait_for.install()
+        with contextlib.ExitStack() as stack:
+            for resource in self._resources:
+                stack.enter_context(resource.claim())
+            if self.registry.workflows:
+                guards.install()
+                stack.callback(Watchdog(self._max_step).stop)
+            self._owned = stack.pop_all()
         self._client.leases.start()
-        polls: list[Callable[[], Coroutine[Any, Any, None]]] = []
-        if self.registry.workflows:
-            slots, work = self._decision_slots, self._decider.work
-            polls.append(functools.partial(self._poll, methods.POLL_DECISIONS, slots, work, None))
-        if self.registry.activities:
-            slots, run = self._activity_slots, Performer(self._client, self.registry).work
-            method = methods.POLL_ACTIVITIES
-            polls.append(functools.partial(self._poll, method, slots, run, self._rate))
-        self._pollers = {asyncio.create_task(poll()) for poll in polls for _ in range(_POLLS)}
+        self._client.observer.worker_started()
+        self._start_polling()
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        self._decider.stopping = True
-        self._decision_slots.freed.set()
-        self._activity_slots.freed.set()
-        try:
-            # A cancelled poll could lose tasks that are on their way, so the server ends them.
-            await self._finish({*self._pollers, asyncio.create_task(self._goodbye())}, _GOODBYE)
-            await self._finish(self._working, self._grace)
-            if self._unfinished:
-                handing = asyncio.create_task(self._client.leases.hand_back(self._unfinished))
-                await self._finish({handing}, _GOODBYE)
-        finally:
-            for task in self._pollers | self._working:
-                task.cancel()
-            self._decider.close()
+    def _start_polling(self) -> None:
+        client, activities = self._client, self.registry.activities
+        interceptors, take = self._rules.interceptors, methods.POLL_ACTIVITIES
 
-    async def _goodbye(self) -> None:
-        request = StopPolling(self._client.domain, self.task_list, self._name)
-        with contextlib.suppress(ApiError):
-            await self._client.call(methods.STOP_POLLING, request, patience=0)
+        def poll(task_list: str, worker: str = "", rate: float | None = None) -> Poll:
+            return Poll(client.domain, task_list, client.identity, self._name + worker, 1, rate)
+
+        if self.registry.workflows:
+            request, slots = poll(self.task_list), Slots(self._max_decisions)
+            self._pollers.append(
+                Poller(client, methods.POLL_DECISIONS, request, slots, self._decider.work)
+            )
+        if activities:
+            request, slots = poll(self.task_list, rate=self._rate), Slots(self._max_activities)
+            work = Performer(client, activities, interceptors).work
+            self._pollers.append(Poller(client, take, request, slots, work))
+        for number, resource in enumerate(self._resources):
+            request = poll(creation_list(self.task_list), f"/{number}")
+            work = Performer(client, resource.openings, ()).work
+            self._openers.append(Poller(client, take, request, resource.slots, work))
+            request, slots = (
+                poll(resource.task_list),
+                Slots(self._max_activities + resource.capacity),
+            )
+            work = Performer(client, activities | resource.activities, interceptors, resource).work
+            self._pollers.append(Poller(client, take, request, slots, work))
+
+    async def __aexit__(self, *exception: object) -> None:
+        try:
+            if self._resources:  # Open sessions need the rest of the worker to finish.
+                await self._stop_polling(self._openers)
+                ending = {asyncio.create_task(resource.close()) for resource in self._resources}
+                await self._finish(ending, self._grace)
+            self._decider.stopping = True
+            await self._stop_polling(self._pollers)
+            everyone = self._openers + self._pollers
+            await self._finish(
+                {task for poller in everyone for task in poller.working}, self._grace
+            )
+            if tokens := [token for poller in everyone for token in poller.unfinished]:
+                await self._finish(
+                    {asyncio.create_task(self._client.leases.hand_back(tokens))}, _GOODBYE
+                )
+        finally:
+            for poller in self._openers + self._pollers:
+                for task in poller.polls | poller.working:
+                    task.cancel()
+            self._decider.close()
+            self._owned.close()
+
+    async def _stop_polling(self, pollers: list[Poller]) -> None:
+        await self._finish(
+            {task for each in pollers for task in (each.stop(), *each.polls)}, _GOODBYE
+        )
 
     async def _finish(self, tasks: set[asyncio.Task[None]], patience: int) -> None:
         """Wait for tasks, and cancel those that take too long. One with a thread sits that out."""
@@ -131,50 +157,9 @@ class Worker:
         while not everything.done():
             ended = asyncio.get_running_loop().create_future()
             everything.add_done_callback(functools.partial(_end, ended))
-            await self._client.env.wait(ended, patience)
-            for task in tasks:
-                task.cancel()
+            try:
+                await self._client.env.wait(ended, patience)
+            finally:
+                for task in tasks:
+                    task.cancel()
             patience = _GOODBYE
-
-    async def _poll(
-        self,
-        method: Method[Poll, list[Any]],
-        slots: _Slots,
-        work: Callable[[Any, list[bytes]], Coroutine[Any, Any, None]],
-        rate: float | None,
-    ) -> None:
-        client = self._client
-
-        def done(running: asyncio.Task[None]) -> None:
-            self._working.discard(running)
-            slots.release(1)
-
-        while not self._decider.stopping:
-            if not slots.free:
-                slots.freed.clear()
-                await slots.freed.wait()
-                continue
-            limit = min(slots.free, slots.share)
-            slots.free -= limit
-            request = Poll(client.domain, self.task_list, client.identity, self._name, limit, rate)
-            tasks = await self._ask(method, request)
-            slots.release(limit - len(tasks))
-            for task in tasks:
-                client.leases.held[task.token] = None
-            for task in tasks:
-                running = start_now(work(task, self._unfinished))
-                self._working.add(running)
-                running.add_done_callback(done)
-
-    async def _ask(self, method: Method[Poll, list[Any]], request: Poll) -> list[Any]:
-        try:
-            tasks = await self._client.channel.call(method, request, _POLL_TIMEOUT)
-        except ApiError as error:
-            if not self._decider.stopping:
-                if not self._troubled:
-                    log.warning("Cannot poll %r, and will keep trying: %s", self.task_list, error)
-                self._troubled = True
-                await self._client.env.sleep(_RETRY_PAUSE)
-            return []
-        self._troubled = False
-        return tasks

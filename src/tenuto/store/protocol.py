@@ -220,6 +220,11 @@ class DomainRow(NamedTuple):
     data: bytes
 
 
+class BlobKey(NamedTuple):
+    domain_id: str
+    digest: str
+
+
 class Store(Protocol):
     """Every method may raise `StoreError`."""
 
@@ -269,5 +274,16 @@ class Store(Protocol):
 
     async def put_domain(self, row: DomainRow) -> bool:
         """Write a domain if its stored revision is one less, and no other has its name."""
+
+    async def put_blob_chunk(self, key: BlobKey, index: int, data: bytes, now: int) -> None:
+        """Write a chunk, unless its blob is sealed."""
+
+    async def seal_blob(self, key: BlobKey, now: int) -> None: ...
+
+    async def renew_blob(self, key: BlobKey, now: int) -> bool:
+        """Note when a sealed blob was last put. Says whether there is one."""
+
+    async def blob_chunk(self, key: BlobKey, index: int, sealed: bool) -> bytes | None:
+        """With `sealed`, only of a blob that is."""
 
     async def close(self) -> None: ...

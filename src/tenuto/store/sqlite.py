@@ -15,6 +15,7 @@ import apsw
 from tenuto.env import MILLISECOND, Env
 from tenuto.store.protocol import (
     Batch,
+    BlobKey,
     Chunk,
     ClearAttributes,
     DeleteBranch,
@@ -76,6 +77,13 @@ _STATEMENTS: dict[type, tuple[str, ...]] = {
     ClearAttributes: ("DELETE FROM attributes WHERE run_id = ?",),
     PutAttribute: ("INSERT INTO attributes VALUES (?, ?, ?, ?, ?)",),
 }
+
+_BLOB = "domain_id = ?1 AND digest = ?2"
+_PUT_BLOB_CHUNK = (
+    "INSERT INTO blobs VALUES (?1, ?2, 0, ?5) ON CONFLICT DO UPDATE SET put_at = ?5;"
+    "INSERT OR REPLACE INTO blob_chunks SELECT ?1, ?2, ?3, ?4 FROM blobs"
+    f" WHERE {_BLOB} AND put_at = ?5 AND NOT sealed"
+)
 
 # Errors that come from one batch's rows, and say nothing about the store's health.
 _REFUSALS = (apsw.ConstraintError, apsw.TooBigError, OverflowError)
@@ -247,12 +255,37 @@ class SqliteStore:
             " WHERE id = ?1 AND revision = ?3 - 1"
         )
 
+        return await self._change(create if row.revision == 1 else change, *row)
+
+    async def _change(self, statements: str, *values: Any) -> bool:
+        """Says whether the last statement changed a row."""
+
         def work() -> bool:
-            self._writer.execute(create if row.revision == 1 else change, row)
+            for statement in statements.split(";"):
+                self._writer.execute(statement, values)
             return self._writer.changes() == 1
 
         async with self._turn:
             return await self._transaction(work)
+
+    async def put_blob_chunk(self, key: BlobKey, index: int, data: bytes, now: int) -> None:
+        await self._change(_PUT_BLOB_CHUNK, *key, index, data, now)
+
+    async def seal_blob(self, key: BlobKey, now: int) -> None:
+        await self._change(f"UPDATE blobs SET sealed = 1, put_at = ?3 WHERE {_BLOB}", *key, now)
+
+    async def renew_blob(self, key: BlobKey, now: int) -> bool:
+        return await self._change(
+            f"UPDATE blobs SET put_at = ?3 WHERE {_BLOB} AND sealed", *key, now
+        )
+
+    async def blob_chunk(self, key: BlobKey, index: int, sealed: bool) -> bytes | None:
+        query = (
+            "SELECT data FROM blobs JOIN blob_chunks USING (domain_id, digest)"
+            f" WHERE {_BLOB} AND position = ?3 AND sealed >= ?4"
+        )
+        rows = self._rows(query, *key, index, sealed)
+        return rows[0][0] if rows else None
 
     async def close(self) -> None:
         await self._searcher.close()

@@ -15,6 +15,7 @@ class Code(IntEnum):
     NOT_FOUND = 5
     ALREADY_EXISTS = 6
     RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
     ABORTED = 10
     UNIMPLEMENTED = 12
     INTERNAL = 13
@@ -101,6 +102,12 @@ class CloseRefused(ApiError):
     """Over a link: the run has unseen events, and the decision is still in flight."""
 
     code = Code.ABORTED
+
+
+class DecisionRejected(ApiError):
+    """Over a link: the decision task has failed, because one of its decisions is not valid."""
+
+    code = Code.FAILED_PRECONDITION
 
 
 class Unimplemented(ApiError):

@@ -7,6 +7,8 @@ MIB = 1024 * KIB
 
 MESSAGE_BYTES = 64 * MIB  # What Go and cadence-web accept.
 PAYLOAD_BYTES = 2 * MIB
+BLOB_BYTES = 1024 * MIB  # A worker holds a payload in memory, a few times over.
+BLOB_CHUNK_BYTES = 1 * MIB
 NAME_BYTES = 1000
 TRANSACTION_BYTES = 14 * MIB
 

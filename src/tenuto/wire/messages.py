@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from tenuto.wire import limits
+
 RESET_TO = b"Reset to run: "
 """With the new run's id, the details of a termination after which that run carries on."""
 
@@ -28,6 +30,7 @@ class Poll(Record):
     limit: Annotated[int, Meta(ge=1, le=1000)]
     rate: Annotated[float, Meta(ge=0)] | None = None
     kind: Annotated[int, Meta(ge=0, le=3)] = 0  # A `TaskListKind`.
+    is_first: bool = False  # Of this worker, whose code may be what blocked runs are waiting for.
 
 
 class StopPolling(Record):
@@ -88,6 +91,36 @@ class Repeat(Record):
     outcome: str
     run_id: str
     event_id: int
+
+
+class Update(Record):
+    domain: str
+    workflow_id: str
+    id: str
+    name: str
+    input: bytes
+    identity: str
+
+
+class UpdateOutcome(Record):
+    kind: str  # One of `reserved.UPDATE_OUTCOMES`.
+    data: bytes
+
+
+_Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+
+
+class BlobName(Record):
+    domain: str
+    digest: _Digest
+    size: Annotated[int, Meta(ge=1, le=limits.BLOB_BYTES)]
+
+
+class BlobChunk(Record):
+    domain: str
+    digest: _Digest
+    index: Annotated[int, Meta(ge=0, lt=limits.BLOB_BYTES // limits.BLOB_CHUNK_BYTES)]
+    data: Annotated[bytes, Meta(max_length=limits.BLOB_CHUNK_BYTES)] = b""
 
 
 class Tokens(Record):

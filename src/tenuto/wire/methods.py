@@ -88,6 +88,19 @@ RENEW: Method[messages.Tokens, list[messages.Lease]] = _ours(
 HAND_BACK: Method[messages.Tokens, messages.Empty] = _ours(
     "HandBack", messages.Tokens, messages.Empty
 )
+DECLINE: Method[messages.Tokens, messages.Empty] = _ours("Decline", messages.Tokens, messages.Empty)
+DETACH: Method[messages.Tokens, messages.Empty] = _ours("Detach", messages.Tokens, messages.Empty)
+UPDATE: Method[messages.Update, messages.UpdateOutcome | None] = _ours(
+    "Update", messages.Update, messages.UpdateOutcome | None
+)
+RENEW_BLOB: Method[messages.BlobName, bool] = _ours("RenewBlob", messages.BlobName, bool)
+PUT_BLOB: Method[messages.BlobChunk, messages.Empty] = _ours(
+    "PutBlob", messages.BlobChunk, messages.Empty
+)
+SEAL_BLOB: Method[messages.BlobName, messages.Empty] = _ours(
+    "SealBlob", messages.BlobName, messages.Empty
+)
+GET_BLOB: Method[messages.BlobChunk, bytes] = _ours("GetBlob", messages.BlobChunk, bytes)
 RESUME: Method[messages.Resume, messages.Empty] = _ours("Resume", messages.Resume, messages.Empty)
 PREVIEW_RESET: Method[pb.ResetWorkflowExecutionRequest, list[messages.Repeat]] = _ours(
     "PreviewReset", pb.ResetWorkflowExecutionRequest, list[messages.Repeat]
@@ -106,6 +119,18 @@ TERMINATE = cadence(pb.TerminateWorkflowExecutionRequest, pb.TerminateWorkflowEx
 HISTORY = cadence(pb.GetWorkflowExecutionHistoryRequest, pb.GetWorkflowExecutionHistoryResponse)
 RESET = cadence(pb.ResetWorkflowExecutionRequest, pb.ResetWorkflowExecutionResponse)
 LIST = cadence(pb.ListWorkflowExecutionsRequest, pb.ListWorkflowExecutionsResponse)
+COUNT = cadence(pb.CountWorkflowExecutionsRequest, pb.CountWorkflowExecutionsResponse)
+DESCRIBE = cadence(pb.DescribeWorkflowExecutionRequest, pb.DescribeWorkflowExecutionResponse)
+HEARTBEAT = cadence(pb.RecordActivityTaskHeartbeatRequest, pb.RecordActivityTaskHeartbeatResponse)
+CREATE_SCHEDULE = cadence(pb.CreateScheduleRequest, pb.CreateScheduleResponse)
+UPDATE_SCHEDULE = cadence(pb.UpdateScheduleRequest, pb.UpdateScheduleResponse)
+DESCRIBE_SCHEDULE = cadence(pb.DescribeScheduleRequest, pb.DescribeScheduleResponse)
+DELETE_SCHEDULE = cadence(pb.DeleteScheduleRequest, pb.DeleteScheduleResponse)
+PAUSE_SCHEDULE = cadence(pb.PauseScheduleRequest, pb.PauseScheduleResponse)
+UNPAUSE_SCHEDULE = cadence(pb.UnpauseScheduleRequest, pb.UnpauseScheduleResponse)
+BACKFILL_SCHEDULE = cadence(pb.BackfillScheduleRequest, pb.BackfillScheduleResponse)
+LIST_SCHEDULES = cadence(pb.ListSchedulesRequest, pb.ListSchedulesResponse)
+UPDATE_DOMAIN = cadence(pb.UpdateDomainRequest, pb.UpdateDomainResponse)
 QUERY = cadence(pb.QueryWorkflowRequest, pb.QueryWorkflowResponse)
 ANSWER_QUERY = cadence(pb.RespondQueryTaskCompletedRequest, pb.RespondQueryTaskCompletedResponse)
 FAIL_DECISION = cadence(pb.RespondDecisionTaskFailedRequest, pb.RespondDecisionTaskFailedResponse)

@@ -1,6 +1,7 @@
 """Conversions between protobuf values and ours, in which times are whole microseconds."""
 
 import functools
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
@@ -15,6 +16,7 @@ M = TypeVar("M", bound=Message)
 FOREVER = 50 * 365 * DAY
 """No deadline in practice. Go and Java hold seconds in 32 bits, which ends at 68 years."""
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LONGEST_SPAN = 200 * 365 * DAY  # Sums of a few such spans still fit a Timestamp.
 
 
@@ -36,6 +38,16 @@ def duration(micros: int) -> Duration:
 def timestamp(micros: int) -> Timestamp | None:
     """Zero means that there is no such time, and leaves a message's field unset."""
     return Timestamp(seconds=micros // SECOND, nanos=micros % SECOND * 1000) if micros else None
+
+
+def to_datetime(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+def from_datetime(time: datetime) -> int:
+    if not isinstance(time, datetime) or time.utcoffset() is None:
+        raise ValueError(f"Expected a datetime with a time zone, not {time!r}.")
+    return (time - _EPOCH) // timedelta(microseconds=1)
 
 
 def grown(initial: int, factor: float, times: int, longest: int) -> int:

@@ -48,6 +48,15 @@ func tour(ctx workflow.Context, name string) (map[string]any, error) {
 	if err != nil {
 		return nil, err
 	}
+	python := workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
+		TaskList: "python", ExecutionStartToCloseTimeout: time.Minute,
+	})
+	borrowed, err := workflow.CreateSession(workflow.WithTaskList(ctx, "python"), &workflow.SessionOptions{
+		CreationTimeout: time.Minute, ExecutionTimeout: time.Minute,
+	})
+	if err != nil {
+		return nil, err
+	}
 	steps := []struct {
 		name   string
 		future workflow.Future
@@ -55,6 +64,8 @@ func tour(ctx workflow.Context, name string) (map[string]any, error) {
 		{"activity", workflow.ExecuteActivity(ctx, "shout", name)},
 		{"child", workflow.ExecuteChildWorkflow(ctx, child, name)},
 		{"python", workflow.ExecuteActivity(workflow.WithTaskList(ctx, "python"), "reverse", "grace")},
+		{"python child", workflow.ExecuteChildWorkflow(python, "greet", name, 2)},
+		{"python session", workflow.ExecuteActivity(borrowed, "reverse", "abc")},
 		{"session", workflow.ExecuteActivity(session, where)},
 	}
 	for _, step := range steps {
@@ -65,6 +76,7 @@ func tour(ctx workflow.Context, name string) (map[string]any, error) {
 		seen[step.name] = result
 	}
 	workflow.CompleteSession(session)
+	workflow.CompleteSession(borrowed)
 	workflow.GetSignalChannel(ctx, "finish").Receive(ctx, nil)
 	return seen, nil
 }
@@ -95,7 +107,7 @@ func main() {
 	})
 
 	w := worker.New(service, domain, taskList, worker.Options{EnableSessionWorker: true, Logger: zap.NewNop()})
-	w.RegisterWorkflow(tour)
+	w.RegisterWorkflowWithOptions(tour, workflow.RegisterOptions{Name: "tour"})
 	w.RegisterWorkflow(child)
 	w.RegisterActivity(where)
 	w.RegisterActivityWithOptions(shout, activity.RegisterOptions{Name: "shout"})

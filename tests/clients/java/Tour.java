@@ -13,6 +13,7 @@ import com.uber.cadence.serviceclient.IWorkflowService;
 import com.uber.cadence.serviceclient.WorkflowServiceGrpc;
 import com.uber.cadence.worker.Worker;
 import com.uber.cadence.worker.WorkerFactory;
+import com.uber.cadence.workflow.ChildWorkflowOptions;
 import com.uber.cadence.workflow.QueryMethod;
 import com.uber.cadence.workflow.SignalMethod;
 import com.uber.cadence.workflow.Workflow;
@@ -78,6 +79,8 @@ public class Tour {
       seen.put("activity", Workflow.newActivityStub(Steps.class).shout(name));
       seen.put("child", Workflow.newChildWorkflowStub(Child.class).run(name));
       seen.put("python", Workflow.newUntypedActivityStub(python).execute("reverse", String.class, "grace"));
+      ChildWorkflowOptions there = new ChildWorkflowOptions.Builder().setTaskList("python").build();
+      seen.put("python child", Workflow.newUntypedChildWorkflowStub("greet", there).execute(String.class, name, 2));
       Workflow.await(() -> finished);
       return seen;
     }

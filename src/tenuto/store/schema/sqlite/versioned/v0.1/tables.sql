@@ -109,3 +109,20 @@ CREATE TABLE attribute_kinds (
     name TEXT PRIMARY KEY,
     kind INTEGER NOT NULL
 ) STRICT;
+
+-- Offloaded payloads, under their SHA-256.
+CREATE TABLE blobs (
+    domain_id TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    sealed INTEGER NOT NULL,
+    put_at INTEGER NOT NULL,
+    PRIMARY KEY (domain_id, digest)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE blob_chunks (
+    domain_id TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    data BLOB NOT NULL,
+    UNIQUE (domain_id, digest, position)
+) STRICT;

@@ -1,0 +1,72 @@
+"""Updates: a worker validates one, it enters history, and its caller waits for its outcome."""
+
+from tenuto.api import queries
+from tenuto.api.call import Call
+from tenuto.core import checks, requests, updates
+from tenuto.core.run import Run
+from tenuto.core.workflow import Turn
+from tenuto.engine.runs import Target
+from tenuto.wire import limits, pb, reserved
+from tenuto.wire.errors import AlreadyCompleted
+from tenuto.wire.messages import Update, UpdateOutcome
+
+
+def _hold(call: Call) -> int:
+    return min(limits.HISTORY_POLL, call.timeout // 2)
+
+
+def _can_answer(run: Run) -> bool:
+    return run.facts.previous_started_id > 0 or not run.open
+
+
+async def update(call: Call, request: Update) -> UpdateOutcome | None:
+    """None while there is no outcome yet. The same request then goes on waiting."""
+    name, data = reserved.update_signal(request.id, request.name), pb.Payload(data=request.input)
+    checks.name(request.id, "update id")
+    checks.length(request.identity, "identity")
+    requests.check_signal(name, data)
+    execution, key = pb.WorkflowExecution(workflow_id=request.workflow_id), updates.key(request.id)
+    runs, current = call.engine.runs, call.run(execution, key)
+
+    def taker(turn: Turn) -> str:
+        if not (run_id := turn.workflow.seen(key)):
+            turn.open_run()
+        return run_id or ""
+
+    if not await runs.update(current, taker):
+        await runs.until(call.run(execution), _can_answer, _hold(call))
+        if not await runs.update(current, lambda turn: _can_answer(turn.run())):
+            return None
+        validation = pb.QueryWorkflowRequest(
+            workflow_execution=execution,
+            query=pb.WorkflowQuery(query_type=name, query_args=data),
+            query_consistency_level=pb.QUERY_CONSISTENCY_LEVEL_STRONG,
+        )
+        objection = (await queries.query(call, validation)).query_result.data
+        # It may object only because a twin of this request has taken effect meanwhile.
+        if objection and not await runs.update(current, taker):
+            return UpdateOutcome(reserved.UPDATE_REJECTED, objection)
+        signaled = pb.WorkflowExecutionSignaledEventAttributes(
+            signal_name=name,
+            input=data,
+            identity=request.identity,
+            request_id=updates.request_id(request.id),
+        )
+        await runs.update(current, requests.signal, "", signaled)
+    run_id = await runs.update(current, taker)
+    return await _outcome(call, Target(call.domain, request.workflow_id, run_id), request.id)
+
+
+async def _outcome(call: Call, target: Target, update_id: str) -> UpdateOutcome | None:
+    runs, hold = call.engine.runs, _hold(call)
+    while target.run_id:
+        await runs.until(target, lambda run: not updates.is_pending(run, update_id), hold)
+        standing = await runs.update(target, updates.standing, target.run_id, update_id)
+        if standing.marker_id:
+            event = await (await runs.reader(target)).event(standing.marker_id)
+            marker = event.marker_recorded_event_attributes
+            return UpdateOutcome(f"{marker.marker_name.partition(':')[0]}:", marker.details.data)
+        if standing.is_pending:
+            return None
+        target.run_id = standing.successor
+    raise AlreadyCompleted(f"The run closed before it had finished update {update_id!r}.")

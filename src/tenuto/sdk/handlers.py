@@ -1,0 +1,169 @@
+"""`@tenuto.signal`, `@tenuto.query` and `@tenuto.update`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    cast,
+    overload,
+)
+
+from tenuto.sdk.definition import Definition, Returned
+
+P = ParamSpec("P")
+R = TypeVar("R")
+W = TypeVar("W")
+V = TypeVar("V", bound=Callable[..., None])
+R_co = TypeVar("R_co", covariant=True)
+W_contra = TypeVar("W_contra", contravariant=True)
+
+
+class Signal(Definition, Generic[W_contra, P]):
+    """A method that receives a signal. On an instance it is an ordinary method."""
+
+    if TYPE_CHECKING:
+
+        def _on(self, workflow: W_contra) -> None: ...
+
+    @classmethod
+    def named(cls, name: str) -> "Signal[Any, ...]":
+        return cast("Signal[Any, ...]", cls._named(name, None))
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> Callable[P, Any]: ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else functools.partial(self.function, instance)
+
+
+class Query(Definition, Generic[W_contra, P, R_co]):
+    """A method that reads the workflow's state. On an instance it is an ordinary method."""
+
+    strong = True
+
+    if TYPE_CHECKING:
+
+        def _on(self, workflow: W_contra) -> None: ...
+
+    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+        super().__init__(function, name)
+        if inspect.iscoroutinefunction(function):
+            raise TypeError(f"The query {self.name} must be a plain `def`: it cannot wait.")
+
+    @classmethod
+    def named(
+        cls, name: str, *, returns: "type[Returned] | None" = None
+    ) -> "Query[Any, ..., Returned]":
+        return cast("Query[Any, ..., Returned]", cls._named(name, returns))
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> Callable[P, R_co]: ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else functools.partial(self.function, instance)
+
+    def options(self, *, strong: bool) -> Self:
+        """A strong query sees all that was acknowledged before it; another does not wait."""
+        return self._with(strong=strong)
+
+
+class Update(Definition, Generic[W_contra, P, R_co]):
+    """A method that changes state and answers. On an instance it is an ordinary method."""
+
+    id = ""
+    validate: Callable[..., None] | None = None
+
+    if TYPE_CHECKING:
+
+        def _on(self, workflow: W_contra) -> None: ...
+
+    @classmethod
+    def named(
+        cls, name: str, *, returns: "type[Returned] | None" = None
+    ) -> "Update[Any, ..., Returned]":
+        return cast("Update[Any, ..., Returned]", cls._named(name, returns))
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> Callable[P, Any]: ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else functools.partial(self.function, instance)
+
+    def validator(self, method: V) -> V:
+        """Decorates a method with the same parameters, which raises to reject the update."""
+        if inspect.iscoroutinefunction(method):
+            raise TypeError(f"The validator of {self.name} must be a plain `def`: it cannot wait.")
+        self.validate = method
+        return method
+
+    def options(self, *, id: str) -> Self:
+        """An id takes effect once. Sending it again gives the first outcome."""
+        if not (id and isinstance(id, str)):
+            raise ValueError(f"An update's id must be a string that is not empty, not {id!r}.")
+        return self._with(id=id)
+
+
+_Handler = Callable[Concatenate[W, P], Coroutine[Any, Any, None] | None]
+
+
+class _SignalDecorator(Protocol):
+    def __call__(self, function: _Handler[W, P], /) -> Signal[W, P]: ...
+
+
+@overload
+def signal(function: _Handler[W, P], /) -> Signal[W, P]: ...
+@overload
+def signal(*, name: str) -> _SignalDecorator: ...
+def signal(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Define a signal's handler, async or not, in a workflow's class."""
+    if function is None:
+        return lambda function: Signal(function, name)
+    return Signal(function, name)
+
+
+class _QueryDecorator(Protocol):
+    def __call__(self, function: Callable[Concatenate[W, P], R], /) -> Query[W, P, R]: ...
+
+
+@overload
+def query(function: Callable[Concatenate[W, P], R], /) -> Query[W, P, R]: ...
+@overload
+def query(*, name: str) -> _QueryDecorator: ...
+def query(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Define a query's handler in a workflow's class. It must not change the workflow's state."""
+    if function is None:
+        return lambda function: Query(function, name)
+    return Query(function, name)
+
+
+class _UpdateDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[W, P], Coroutine[Any, Any, R]], /
+    ) -> Update[W, P, R]: ...
+    @overload
+    def __call__(self, function: Callable[Concatenate[W, P], R], /) -> Update[W, P, R]: ...
+
+
+@overload
+def update(function: Callable[Concatenate[W, P], Coroutine[Any, Any, R]], /) -> Update[W, P, R]: ...
+@overload
+def update(function: Callable[Concatenate[W, P], R], /) -> Update[W, P, R]: ...
+@overload
+def update(*, name: str) -> _UpdateDecorator: ...
+def update(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Define an update's handler, async or not, in a workflow's class."""
+    if function is None:
+        return lambda function: Update(function, name)
+    return Update(function, name)
