@@ -13,8 +13,10 @@ import tenuto
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r'^```(python|console)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-VARIES = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|\d{4}-\d\d-\d\dT[\d:]{8}Z")  # Ids and times.
+BLOCK = re.compile(
+    r'^```(python|ini|console)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL
+)
+VARIES = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|\d{4}-\d\d-\d\dT[\d:]{8}Z| in [\d.]+s")
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 
@@ -23,7 +25,7 @@ async def type_in(processes, line):
     if words[-1] == "&":
         await (processes.server() if words[0] == "server" else processes.worker(*words[1:-1]))
         return ""
-    command = [sys.executable, *{"python": [], "tenuto": ["-m", "tenuto"]}[program], *words]
+    command = [sys.executable, *([] if program == "python" else ["-m", program]), *words]
     done = subprocess.run(
         command, cwd=processes.folder, env=processes.env, capture_output=True, text=True, timeout=60
     )
@@ -36,7 +38,7 @@ async def type_in(processes, line):
 )
 async def test_examples(processes, page):
     for language, file, text in BLOCK.findall(page.read_text()):
-        if language == "python":
+        if language != "console":
             (processes.folder / file).write_text(text)
         else:
             for line, expected in COMMAND.findall(text):

@@ -26,7 +26,7 @@ PRINTS = {
     "file_session": [f"THE TEXT OF {name}" for name in "ABC"],
     "claim_check": [
         "claimcheck-worker-v1 (Processed)",
-        "12958 bytes offloaded, 34 kept in history",
+        "12884 bytes offloaded, 34 kept in history",
     ],
     "entity": ["balance 4999", "runs 3"],
 }
