@@ -11,7 +11,14 @@ if TYPE_CHECKING:
     from tenuto.sdk.client import AlreadyStarted, Client
     from tenuto.sdk.codec import Payloads
     from tenuto.sdk.context import CompleteLater, current_activity
-    from tenuto.sdk.failures import ActivityError, Failure, SessionError, UpdateError, WorkflowError
+    from tenuto.sdk.failures import (
+        ActivityError,
+        Discarded,
+        Failure,
+        SessionError,
+        UpdateError,
+        WorkflowError,
+    )
     from tenuto.sdk.handle import Handle
     from tenuto.sdk.handlers import Query, Signal, Update, query, signal, update
     from tenuto.sdk.inside import (
@@ -30,6 +37,7 @@ if TYPE_CHECKING:
         wait_until,
     )
     from tenuto.sdk.interceptors import Step
+    from tenuto.sdk.lanes import Lane
     from tenuto.sdk.payloads import PayloadError
     from tenuto.sdk.peers import ChildHandle, ExternalHandle
     from tenuto.sdk.retry import Retry
@@ -62,9 +70,11 @@ __all__ = [
     "CompleteLater",
     "Cron",
     "DeadlineExceeded",
+    "Discarded",
     "ExternalHandle",
     "Failure",
     "Handle",
+    "Lane",
     "NotFound",
     "PayloadError",
     "Payloads",
@@ -116,7 +126,15 @@ _MODULES = {
     "sdk.client": ("AlreadyStarted", "Client"),
     "sdk.codec": ("Payloads",),
     "sdk.context": ("CompleteLater", "current_activity"),
-    "sdk.failures": ("ActivityError", "Failure", "SessionError", "UpdateError", "WorkflowError"),
+    "sdk.lanes": ("Lane",),
+    "sdk.failures": (
+        "ActivityError",
+        "Discarded",
+        "Failure",
+        "SessionError",
+        "UpdateError",
+        "WorkflowError",
+    ),
     "sdk.handle": ("Handle",),
     "sdk.handlers": ("Query", "Signal", "Update", "query", "signal", "update"),
     "sdk.inside": (

@@ -18,12 +18,13 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 from tenuto.connection import connect
 from tenuto.sdk.activities import Activity
 from tenuto.sdk.client import AlreadyStarted, Client
-from tenuto.sdk.codec import Payloads
+from tenuto.sdk.codec import PayloadCounts, Payloads
 from tenuto.sdk.handle import Handle
 from tenuto.sdk.handlers import Query, Signal, Update
 from tenuto.sdk.interceptors import Interceptor
 from tenuto.sdk.listing import Run
 from tenuto.sdk.loop import WorkflowLoop, refuse_here
+from tenuto.sdk.retry import micros
 from tenuto.sdk.schedules import Cron, Schedule
 from tenuto.sdk.workflows import Workflow
 from tenuto.wire.errors import client_closed
@@ -164,6 +165,10 @@ class SyncClient:
     def handle(self, workflow: Workflow[W, P, R], /) -> "SyncHandle[W, R]":
         return SyncHandle(self, self._run(lambda client: asyncio.sleep(0, client.handle(workflow))))
 
+    @property
+    def payload_counts(self) -> PayloadCounts:
+        return self._run(lambda client: asyncio.sleep(0, client.payload_counts))
+
     def list(self, query: str = "") -> Iterator[Run]:
         return self._each(lambda client: client.list(query))
 
@@ -176,6 +181,7 @@ class SyncClient:
     def complete_activity(self, activity: Activity[..., R], token: str, result: R) -> None:
         self._call(Client.complete_activity, activity, token, result)
 
+    set_lane = _blocking(Client.set_lane)
     count = _blocking(Client.count)
     fail_activity = _blocking(Client.fail_activity)
 
@@ -200,7 +206,7 @@ class SyncHandle(Generic[W_co, R_co]):
 
     def result(self, timeout: timedelta | None = None) -> R_co:
         """Raises `TimeoutError` after `timeout`, and leaves the run alone."""
-        seconds = None if timeout is None else timeout.total_seconds()
+        seconds = None if timeout is None else micros(timeout) / 1e6
         result: R_co = self._call(lambda handle: asyncio.wait_for(handle.result(), seconds))
         return result
 

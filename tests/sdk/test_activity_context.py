@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 import threading
 import uuid
 from datetime import timedelta
@@ -8,6 +9,7 @@ import pytest
 import tenuto
 from support import decisions as d
 from support.clock import settle
+from tenuto.sdk.payloads import encode, fingerprint
 
 
 async def test_attempts_share_a_key_and_their_progress_and_calls_do_not(world, local):
@@ -38,6 +40,10 @@ async def test_progress_shows_in_a_description_and_survives_its_worker(world):
     async def copy() -> int:
         me = tenuto.current_activity()
         if me.attempt == 1:
+            me.report(40)
+            await world.server.env.sleep(9_900_000)
+            me.report(0)
+            await world.server.env.sleep(10_000)
             me.report(41)
             await asyncio.Event().wait()
         return me.progress(int) + 1
@@ -49,7 +55,7 @@ async def test_progress_shows_in_a_description_and_survives_its_worker(world):
     worker = await world.serve(flow, copy)
     handle = await world.start(flow)
     (pending,) = (await handle.describe()).activities
-    assert (pending.name, pending.is_running, pending.progress) == ("copy", True, 41)
+    assert (pending.name, pending.is_running, pending.progress) == ("copy", True, 40)
     await world.stop(worker)
     await world.serve(flow, copy)
     assert await world.finish(handle.result()) == 42
@@ -157,3 +163,46 @@ async def test_a_stall_of_an_embedded_engine_ends_no_lease(world):
     release.set()
     await world.finish(handle.result())
     assert runs == [1]
+
+
+async def test_a_panic_is_a_try_like_any_other(world, local):
+    class Panic(BaseException):
+        pass
+
+    @tenuto.activity(local=local)
+    async def step() -> None:
+        raise Panic
+
+    @tenuto.workflow
+    async def flow() -> None:
+        await step()
+
+    await world.serve(flow, step)
+    with pytest.raises(tenuto.WorkflowError, match="Panic") as raised:
+        await world.run(flow)
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (str(copy), copy.status, copy.cause.type) == (str(raised.value), "failed", "Panic")
+
+
+async def test_a_local_key_does_not_depend_on_the_order_of_a_set():
+    first, second = {0, 8}, {8, 0}
+    assert encode(first) != encode(second)
+    assert fingerprint((first,), encode(first)) == fingerprint((second,), encode(second))
+
+
+async def test_an_async_activity_sees_that_it_is_cancelled(world, local):
+    seen = []
+
+    @tenuto.activity(local=local)
+    async def step() -> None:
+        seen.append(tenuto.current_activity())
+        await asyncio.Event().wait()
+
+    @tenuto.workflow
+    async def flow() -> None:
+        await step()
+
+    await world.serve(flow, step)
+    await (await world.start(flow)).cancel()
+    await world.advance(3)
+    assert seen[0].cancelled

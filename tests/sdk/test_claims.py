@@ -3,11 +3,13 @@ import base64
 import hashlib
 import json
 import os
+from datetime import timedelta
 
 import pytest
 
 import tenuto
 from support import object_stores
+from tenuto.sdk import run_cache
 from tenuto.sdk.client import make_codec
 from tenuto.testing import Blocked, Environment
 from tenuto.wire import methods
@@ -255,3 +257,84 @@ async def test_the_servers_blobs_are_checked_and_stay_in_their_domain(world):
 def test_bad_settings_name_their_cause(options, cause):
     with pytest.raises(ValueError, match=cause):
         tenuto.Payloads(**options)
+
+
+class Flaky(Shelf):
+    outages = 0
+
+    async def put(self, key, data):
+        if self.outages:
+            self.outages -= 1
+            raise OSError("the store is down")
+        self[key] = data
+
+    async def get(self, key):
+        return self[key]
+
+
+def use(world, **options):
+    world.client.codec = make_codec(tenuto.Payloads(**options), "default", None, world.server.env)
+
+
+async def test_finished_work_outlasts_an_outage_of_the_store(world, local):
+    runs, store = [], Flaky()
+
+    @tenuto.activity(local=local, retry=tenuto.Retry(attempts=1))
+    async def render() -> str:
+        runs.append(1)
+        store.outages = 8
+        return SECRET
+
+    @tenuto.workflow
+    async def flow() -> int:
+        return len(await render())
+
+    use(world, store=store, threshold=100)
+    await world.serve(flow, render)
+    assert await world.run(flow) == len(SECRET) and runs == [1]
+
+
+async def test_a_worker_without_the_key_runs_nothing_and_spends_no_try(world):
+    @tenuto.workflow
+    async def flow() -> str:
+        return await reverse.options(retry=tenuto.Retry(attempts=1))("abc")
+
+    use(world, keys={"k": KEY})
+    keyless = tenuto.Client(world.client.channel, "default", world.server.env)
+    async with tenuto.Worker(keyless, "default", [flow, reverse]):
+        handle = await world.start(flow)
+        assert "needs the key 'k'" in (await handle.describe()).blocked
+        await world.serve(flow)
+        await world.advance(40)
+        assert "needs the key 'k'" in (await handle.describe()).activities[0].last_error
+    await keyless.leases.close()
+    await world.serve(reverse)
+    assert await world.finish(handle.result()) == "cba"
+
+
+async def test_an_interceptor_may_start_twice(world):
+    async def twice(step, proceed):
+        if step.kind == "start":
+            step.headers["h"] = b"x" * 2**22
+            with pytest.raises(tenuto.BadRequest):
+                await proceed()
+            step.headers["h"] = b""
+        return await proceed()
+
+    use(world, keys={"k": KEY})
+    world.client.interceptors = (twice,)
+    await world.serve(mirror, reverse)
+    assert await world.run(mirror, "abc") == "cba"
+
+
+async def test_waiting_runs_with_large_payloads_are_evicted(tenuto_env, monkeypatch):
+    @tenuto.workflow
+    async def hoard(text: str) -> None:
+        await asyncio.sleep(9)
+
+    monkeypatch.setattr(run_cache, "_BYTES", 7_000_000)
+    async with tenuto.Worker(tenuto_env.client, "default", [hoard]) as worker:
+        for _ in range(5):
+            await tenuto_env.client.start(hoard, "x" * 3_000_000)
+        await tenuto_env.advance(timedelta(0))
+        assert len(worker._decider._cache.runs) == 2

@@ -185,3 +185,65 @@ async def test_signals_in_the_first_decision_are_neither_overwritten_nor_missed(
         await total.signal(Total.add, value)
     await world.serve(Total)
     assert await world.finish(total.result()) == expected
+
+
+class Entity:
+    @tenuto.workflow
+    async def run(self, total: int) -> None:
+        self.total = total
+        await tenuto.wait_until(tenuto.should_continue_as_new)
+        await tenuto.drain()
+        await tenuto.continue_as_new(Entity.run, self.total)
+
+    @tenuto.signal
+    def add(self, value: int) -> None:
+        self.total += value
+
+    @tenuto.signal
+    async def roll(self) -> None:
+        await asyncio.sleep(5)
+        await tenuto.drain()
+        await tenuto.continue_as_new(Entity.run, self.total)
+
+    @tenuto.query
+    def read(self) -> int:
+        return self.total
+
+
+async def test_a_backlog_above_the_threshold_is_handled_and_not_passed_on_for_ever(tenuto_env):
+    entity = await tenuto_env.client.start(Entity.run, 0)
+    await asyncio.gather(*(entity.signal(Entity.add, 1) for _ in range(2100)))
+    await tenuto_env.serve(Entity)
+    assert await entity.query(Entity.read) == 2100
+    assert await tenuto_env.client.count() == 2
+
+
+async def test_two_handlers_may_drain(world):
+    await world.serve(Entity)
+    entity = await world.start(Entity.run, 7)
+    await asyncio.gather(entity.signal(Entity.roll), entity.signal(Entity.roll))
+    await world.advance(6)
+    assert (await entity.query(Entity.read), await world.client.count()) == (7, 2)
+
+
+async def test_a_strong_query_during_a_drain_waits_for_the_next_run(world):
+    await world.serve(Log, echo)
+    log = await world.start(Log.run, [], 1)
+    for signal, value in [(Log.add_slowly, 2), (Log.add, 1), (Log.add, 3)]:
+        await log.signal(signal, value)
+        await settle()
+    assert await log.query(Log.entries.options(strong=False)) == [1]
+    assert await world.finish(log.query(Log.entries)) == [1, 2, 3]
+
+
+async def test_a_run_that_sets_up_and_never_waits_is_not_blocked_by_an_early_signal(world):
+    class Brief(Entity):
+        @tenuto.workflow
+        async def run(self, total: int) -> int:
+            self.total = total
+            return total
+
+    brief = await world.start(Brief.run, 5)
+    await brief.signal(Brief.add, 1)
+    await world.serve(Brief)
+    assert await world.finish(brief.result()) == 5

@@ -224,3 +224,47 @@ async def test_interceptors_wrap_each_step_and_pass_headers_along(world, local):
         ("call_activity", "echo", ("a",), b"t1"),
         ("run_activity", "echo", ("a",), b"t1"),
     ]
+
+
+async def test_a_description_shows_the_error_of_the_latest_deploy(world):
+    def code(key):
+        @tenuto.workflow
+        async def flow() -> None:
+            raise KeyError(key)
+
+        return flow
+
+    handle = await world.start(code(""))
+    for key in ("first", "second"):
+        worker = await world.serve(code(key))
+        await world.advance(20)
+        assert key in (await handle.describe()).blocked
+        await world.stop(worker)
+
+
+@pytest.mark.parametrize("answer", ["signal", "activities"])
+async def test_what_came_in_time_beats_a_timeout_that_the_same_decision_sees(world, answer):
+    class Patient:
+        is_told = False
+
+        @tenuto.workflow
+        async def run(self) -> str:
+            async with asyncio.timeout(60):
+                if answer == "signal":
+                    await tenuto.wait_until(lambda: self.is_told)
+                else:
+                    await asyncio.gather(echo("a"), echo("b"))
+            return "in time"
+
+        @tenuto.signal
+        def tell(self) -> None:
+            self.is_told = True
+
+    worker = await world.serve(Patient)
+    patient = await world.start(Patient.run)
+    await world.stop(worker)
+    await world.serve(echo)
+    await patient.signal(Patient.tell)
+    await world.advance(70)
+    await world.serve(Patient)
+    assert await world.finish(patient.result()) == "in time"

@@ -33,8 +33,8 @@ async def test_generated_workflows_replay_alike_in_a_new_process(world, tmp_path
     results = asyncio.gather(*(handle.result() for handle in handles))
     while not results.done():
         cache = worker._decider._cache
-        for run_id in [run_id for run_id in cache if pick.random() < 0.3]:
-            cache.pop(run_id).execution.close()
+        for run_id in [run_id for run_id in cache.runs if pick.random() < 0.3]:
+            cache.evict(run_id)
         pokes = (handle.signal(Generated.poke) for handle in pick.sample(handles, 5))
         outcomes = await asyncio.gather(*pokes, return_exceptions=True)
         assert all(isinstance(each, AlreadyCompleted | None) for each in outcomes)

@@ -122,3 +122,16 @@ async def test_the_replayer_checks_live_runs_and_exported_files(tenuto_env, tmp_
     await Replayer([renewal]).check_file(file)
     with pytest.raises(Nondeterminism, match=r"history has TimerStarted, but .* returns"):
         await Replayer([changed]).check_file(file)
+
+
+async def test_an_environment_ends_with_a_session_still_open():
+    @tenuto.workflow
+    async def flow() -> None:
+        async with tenuto.session():
+            await asyncio.Event().wait()
+
+    async with asyncio.timeout(20), tenuto.testing.Environment() as env:
+        await env.serve(flow, send, resources={"disk": 1})
+        handle = await env.client.start(flow)
+        await env.advance(timedelta(seconds=3))
+        assert (await handle.describe()).activities[0].is_running

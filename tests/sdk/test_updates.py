@@ -120,3 +120,15 @@ async def test_a_stricter_validator_does_not_change_the_past(world):
     await world.stop(worker)
     await world.serve(Strict)
     assert await account.update(Account.close) == 99
+
+
+async def test_after_a_reset_an_id_gives_the_outcome_of_the_new_run(world):
+    class Clock(Account):
+        @tenuto.update
+        def whose(self) -> str:
+            return tenuto.current_run().run_id
+
+    await world.serve(Clock)
+    clock, once = await world.start(Clock.run), Clock.whose.options(id="u")
+    assert await clock.update(once) == clock.run_id
+    assert await clock.reset("first", "why") == await clock.update(once)

@@ -6,7 +6,7 @@ import msgspec
 
 from tenuto.core import describe, events, search_attributes
 from tenuto.core.run import Run
-from tenuto.core.state import BUFFERED, Activity, Facts, Live, Message, Place
+from tenuto.core.state import BUFFERED, Activity, Facts, Live, Message, Place, Standing
 from tenuto.engine import listings, saved
 from tenuto.engine.history import Reader
 from tenuto.search.query import Query, Test
@@ -24,14 +24,20 @@ def kind(event):
     return type(attributes(event)).__name__.removesuffix("EventAttributes")
 
 
-async def stored_runs(store):
-    """Each run with its history, read from the store alone."""
+async def _stored(store):
     for wake in await store.wakeups((0, ""), 2**62, 10**9):
         wake_at, row = await store.run(wake.domain_id, wake.workflow_id, wake.run_id)
         parts = await store.parts(wake.run_id)
         head = saved.decode_head(row)
         assert head.has_parts == bool(parts)
-        run, _ = saved.restore(wake.run_id, wake_at, head, parts)
+        yield wake, saved.restore(wake.run_id, wake_at, head, parts)[0]
+
+
+async def stored_runs(store):
+    """Each run with its history, read from the store alone."""
+    async for wake, run in _stored(store):
+        if run.live.lane:
+            continue
         reader, history = Reader(store, run.live.branches, (), 0), []
         while len(history) + 1 < run.facts.next_event_id:
             page = await reader.page(len(history) + 1, run.facts.next_event_id)
@@ -89,7 +95,22 @@ async def check_listing(store, wake, run):
     assert info.search_attributes == search_attributes.current(run)
 
 
+async def check_lanes(store):
+    """Runs and lanes agree on who has which place, but for what their outboxes have yet to say."""
+    berths, places, unsent = {}, {}, set()
+    async for wake, run in _stored(store):
+        unsent |= {message.run_id for message in run.each(Message)}
+        if run.live.lane:
+            assert run.items or run.live.lane.wake_at, f"{wake.workflow_id} was left behind."
+            places |= {place.berth: place.holding for place in run.each(Place)}
+        elif run.open:
+            berths |= {b.id: b.standing == Standing.HELD for b in run.live.berths if b.id}
+    assert all(places[berth] for berth, is_held in berths.items() if is_held)
+    assert {berth for berth, _ in berths.items() ^ places.items()} <= unsent
+
+
 async def check_store(store):
+    await check_lanes(store)
     tickets, open_ids = set(), []
     async for wake, run, history in stored_runs(store):
         check_history(history)

@@ -10,7 +10,7 @@ from tenuto.core.tokens import TaskToken
 from tenuto.core.workflow import Turn
 from tenuto.engine.runs import Target
 from tenuto.wire.errors import BadRequest
-from tenuto.wire.messages import Empty, Lease, Resume, Tokens
+from tenuto.wire.messages import Decline, Empty, Lease, Resume, Tokens
 
 T = TypeVar("T")
 
@@ -37,8 +37,8 @@ async def hand_back(call: Call, request: Tokens) -> Empty:
     return Empty()
 
 
-async def decline(call: Call, request: Tokens) -> Empty:
-    await _each(call, request.tokens, leases.decline)
+async def decline(call: Call, request: Decline) -> Empty:
+    await _each(call, [request.token], lambda turn, token: leases.decline(turn, token, request.why))
     return Empty()
 
 

@@ -1,14 +1,14 @@
 """Queries, and workers' answers to those that came as tasks of their own."""
 
-from tenuto.api import history
+from tenuto.api import history, lanes
 from tenuto.api.call import Call
 from tenuto.core import checks, diagnostics
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
 from tenuto.engine.runs import Target
 from tenuto.env import MILLISECOND, SECOND
-from tenuto.wire import limits, pb
-from tenuto.wire.errors import QueryFailed
+from tenuto.wire import limits, pb, reserved
+from tenuto.wire.errors import DeadlineExceeded, QueryFailed
 from tenuto.wire.messages import Question
 
 _MARGIN = 100 * MILLISECOND  # So that the caller hears the cause, and not only its own deadline.
@@ -51,6 +51,11 @@ async def _ask(
         return run.facts.status, _has_decided(run), run.decision is not None
 
     status, decided, deciding = await engine.runs.update(target, look)
+    if not (status or deciding) and (
+        waits := await engine.runs.update(target, lanes.waits_in, target.run_id)
+    ):
+        place = await lanes.position(call, *waits)
+        raise QueryFailed(f"The run is waiting in lane {waits[0]!r}, at place {place}.")
     if not decided and deciding:
         wait = max(call.timeout - SECOND, min(SECOND, call.timeout - _MARGIN))
         await engine.runs.until(target, lambda run: _has_decided(run) or not run.open, wait)
@@ -82,6 +87,10 @@ async def _ask(
     )
     if result.result_type != pb.QUERY_RESULT_TYPE_ANSWERED:
         raise QueryFailed(result.error_message)  # cadence-web reads the query types out of it.
+    if strong and result.error_message == reserved.BEHIND:
+        await engine.runs.until(target, lambda run: not run.open, deadline - engine.env.clock.now())
+        if await engine.runs.update(target, lambda turn: turn.run(target.run_id).open):
+            raise DeadlineExceeded("The run is still draining, with signals for its next run.")
     if len(result.answer.data) > limits.PAYLOAD_BYTES:
         raise QueryFailed(f"The answer is above the limit of {limits.PAYLOAD_BYTES} bytes.")
     return pb.QueryWorkflowResponse(

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tenuto.api import task_lists
+from tenuto.api import lanes, task_lists
 from tenuto.api.call import Call
 from tenuto.core import checks, diagnostics, domains
 from tenuto.core.state import Activity
@@ -26,6 +26,7 @@ async def reset(
     call: Call, request: pb.ResetWorkflowExecutionRequest
 ) -> pb.ResetWorkflowExecutionResponse:
     run_id = await call.engine.resets.reset(_base(call, request), request)
+    await lanes.placed(call, request.workflow_execution.workflow_id, run_id)
     return pb.ResetWorkflowExecutionResponse(run_id=run_id)
 
 

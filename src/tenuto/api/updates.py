@@ -16,7 +16,7 @@ def _hold(call: Call) -> int:
 
 
 def _can_answer(run: Run) -> bool:
-    return run.facts.previous_started_id > 0 or not run.open
+    return (run.facts.previous_started_id > 0 and not run.queued) or not run.open
 
 
 async def update(call: Call, request: Update) -> UpdateOutcome | None:
@@ -53,7 +53,10 @@ async def update(call: Call, request: Update) -> UpdateOutcome | None:
             request_id=updates.request_id(request.id),
         )
         await runs.update(current, requests.signal, "", signaled)
-    run_id = await runs.update(current, taker)
+    # After a reset the current run has it too, and its outcome there is the one that holds.
+    run_id = await runs.update(
+        current, lambda turn: updates.in_current(turn, request.id) or taker(turn)
+    )
     return await _outcome(call, Target(call.domain, request.workflow_id, run_id), request.id)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tenuto.api import history
+from tenuto.api import history, lanes
 from tenuto.api.call import Call
 from tenuto.core import checks, closing, describe, requests, starts
 from tenuto.core.runs import Started
@@ -10,6 +10,7 @@ from tenuto.core.workflow import Turn, cancel_key, signal_key, start_key
 from tenuto.engine.runs import Target
 from tenuto.wire import pb
 from tenuto.wire.errors import WorkflowExists
+from tenuto.wire.lanes import HEADER, NAME, PLACE
 from tenuto.wire.messages import Outcome
 from tenuto.wire.values import optional, recast
 
@@ -18,7 +19,14 @@ async def _start(call: Call, request: pb.StartWorkflowExecutionRequest) -> str:
     starts.check(request, call.engine.domains.search_kinds)
     checks.uuid(request.request_id, "request id")
     target = Target(call.domain, request.workflow_id, "", start_key(request.request_id))
-    return await call.engine.runs.update(target, starts.start, request)
+    run_id = await call.engine.runs.update(target, starts.start, request)
+    if _may_queue(call, request):
+        await lanes.placed(call, request.workflow_id, run_id)
+    return run_id
+
+
+def _may_queue(call: Call, request: pb.StartWorkflowExecutionRequest) -> bool:
+    return request.workflow_type.name in call.domain.lanes or HEADER in request.header.fields
 
 
 async def start(
@@ -42,6 +50,8 @@ async def signal_with_start(
     requests.check_signal(request.signal_name, request.signal_input)
     target = Target(call.domain, spec.workflow_id, "", signal_key(spec.request_id))
     run_id = await call.engine.runs.update(target, starts.signal_with_start, request)
+    if _may_queue(call, spec):
+        await lanes.placed(call, spec.workflow_id, run_id)
     return pb.SignalWithStartWorkflowExecutionResponse(run_id=run_id)
 
 
@@ -133,6 +143,7 @@ async def restart(
     jitter = await runs.update(base, lambda turn: turn.run(base.run_id).live.jitter)
     current = Target(call.domain, base.workflow_id)
     run_id = await runs.update(current, starts.restart, started, jitter, request.identity)
+    await lanes.placed(call, base.workflow_id, run_id)
     return pb.RestartWorkflowExecutionResponse(run_id=run_id)
 
 
@@ -140,4 +151,12 @@ async def describe_run(
     call: Call, request: pb.DescribeWorkflowExecutionRequest
 ) -> pb.DescribeWorkflowExecutionResponse:
     target, started = await _started_event(call, request.workflow_execution)
-    return await call.engine.runs.update(target, describe.describe, target.run_id, started)
+    runs = call.engine.runs
+    response = await runs.update(target, describe.describe, target.run_id, started)
+    info = response.workflow_execution_info
+    is_pending = info.execution_status == pb.WORKFLOW_EXECUTION_STATUS_PENDING
+    if is_pending and (waits := await runs.update(target, lanes.waits_in, target.run_id)):
+        info.partition_config.update(
+            {NAME: waits[0], PLACE: str(await lanes.position(call, *waits))}
+        )
+    return response

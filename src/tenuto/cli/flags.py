@@ -22,6 +22,17 @@ class Group(click.Group):
         return self.commands.get(self.aliases.get(cmd_name, cmd_name))
 
 
+def seconds(text: str) -> float:
+    """A flag's duration: `90`, `90s` or `1h30m`."""
+    from tenuto.wire.values import parse_span
+
+    text = text.lower().replace(" ", "")
+    return (
+        parse_span(f"{text}s" if text[-1:].isdigit() and not any(map(str.isalpha, text)) else text)
+        / 1e6
+    )
+
+
 def normalize(command: click.Command, words: Sequence[str]) -> list[str]:
     """Give flags such as `-tl` their second dash, which click needs. Values stay as they are."""
     result, is_value = [], False

@@ -10,10 +10,17 @@ json_option = click.option("--print_json", "--pjson", is_flag=True, help="Print 
 
 
 def json_lines(messages: Iterable[Any]) -> None:
+    import msgspec
     from google.protobuf.json_format import MessageToJson
 
     for message in messages:
-        click.echo(MessageToJson(message, indent=None))
+        is_ours = isinstance(message, msgspec.Struct)
+        click.echo(msgspec.json.encode(message) if is_ours else MessageToJson(message, indent=None))
+
+
+def printable(text: str) -> str:
+    """Escape sequences in a user's text must not reach the terminal."""
+    return text if text.isprintable() else repr(text)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -23,7 +30,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     columns = (Column(heading, overflow="fold") for heading in headings)
     grid = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        # Escape sequences in a user's text must not reach the terminal.
-        grid.add_row(*(text if text.isprintable() else repr(text) for text in row))
+        grid.add_row(*map(printable, row))
     width = None if sys.stdout.isatty() else 10_000  # In a pipe, a row stays one line.
     Console(markup=False, emoji=False, highlight=False, width=width).print(grid)

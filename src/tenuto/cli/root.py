@@ -2,7 +2,7 @@
 
 import click
 
-from tenuto.cli import admin, domain, server, worker, workflow
+from tenuto.cli import admin, domain, lane, server, worker, workflow
 from tenuto.cli.flags import Group
 from tenuto.cli.running import Globals
 from tenuto.wire.address import DEFAULT_ADDRESS
@@ -39,4 +39,5 @@ root.add_command(server.server)
 root.add_command(worker.worker)
 root.add_command(domain.domain)
 root.add_command(workflow.workflow)
+root.add_command(lane.lane)
 root.add_command(admin.admin)

@@ -153,6 +153,7 @@ def _work(job: _Job) -> None:
             names = {
                 "workflows": [*made.registry.workflows],
                 "activities": [*made.registry.activities],
+                "keys": [*payloads.keys] if payloads else [],
             }
             log.info("Working", extra={"task_list": made.task_list, **names})
             await stop.wait()

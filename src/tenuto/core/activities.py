@@ -193,7 +193,7 @@ def time_out(run: Run, activity: Activity, timeout_type: pb.TimeoutType) -> None
         _close(run, activity, outcome)
 
 
-def lose(run: Run, activity: Activity, *, was_begun: bool = True) -> None:
+def lose(run: Run, activity: Activity, *, declined: str = "") -> None:
     """Its worker has gone or given it back. That is no try, if the policy allows a second run."""
     policy = activity.retry
     failure = pb.Failure(reason=retry.timeout_reason(pb.TIMEOUT_TYPE_HEARTBEAT))
@@ -201,9 +201,11 @@ def lose(run: Run, activity: Activity, *, was_begun: bool = True) -> None:
     expires_at = (
         policy.expires_at if policy else activity.first_scheduled_at + activity.schedule_to_close
     )
-    if (was_begun and not may_repeat) or activity.cancel_requested_id or 0 < expires_at < run.now:
+    if not (declined or may_repeat) or activity.cancel_requested_id or 0 < expires_at < run.now:
         time_out(run, activity, pb.TIMEOUT_TYPE_HEARTBEAT)
         return
+    if declined:
+        failure = pb.Failure(reason="HandedBack", details=declined.encode())
     # The wait grows, in case it is this activity that kills its workers.
     losses = min(activity.lost_attempts, 16)
     activity.lost_attempts += 1

@@ -22,7 +22,8 @@ from tenuto.core.state import (
 from tenuto.wire import pb, reserved
 from tenuto.wire.values import instant, recast, span
 
-_DIE_WITH_SENDER = (Errand.SIGNAL, Errand.CANCEL, Errand.ADMIT)  # Duties to children do not.
+# Duties to children, to a parent and to lanes outlive the run.
+_DIE_WITH_SENDER = (Errand.SIGNAL, Errand.CANCEL, Errand.ADMIT, Errand.JOIN)
 _CLUSTER: Final = "active_cluster_selection_policy"
 
 

@@ -162,7 +162,7 @@ class _Checker:
             a.task_start_to_close_timeout.CopyFrom(duration(facts.task_timeout))
 
     def start_child(self, a: pb.StartChildWorkflowExecutionDecisionAttributes) -> None:
-        checks.name(a.workflow_id, "workflow id")
+        checks.workflow_id(a.workflow_id)
         checks.size(len(a.control), "control")
         checks.enum(a.parent_close_policy, pb.ParentClosePolicy, "parent close policy")
         checks.enum(a.workflow_id_reuse_policy, pb.WorkflowIdReusePolicy, "id reuse policy")

@@ -5,7 +5,7 @@ from typing import Any
 
 from tenuto.core import cron, retry, search_attributes
 from tenuto.search.attributes import Kinds
-from tenuto.wire import limits, pb
+from tenuto.wire import lanes, limits, pb
 from tenuto.wire.errors import BadRequest
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
@@ -39,8 +39,14 @@ def uuid(value: str, what: str) -> None:
         raise BadRequest(f"The {what} {value[:100]!r} is not a UUID.")
 
 
+def workflow_id(value: str) -> None:
+    name(value, "workflow id")
+    if value.startswith(lanes.PREFIX):
+        raise BadRequest(f"Workflow ids that start with {lanes.PREFIX} are for lanes.")
+
+
 def execution(value: pb.WorkflowExecution) -> None:
-    name(value.workflow_id, "workflow id")
+    workflow_id(value.workflow_id)
     if value.run_id:
         uuid(value.run_id, "run id")
 
@@ -73,6 +79,8 @@ def new_run(
     size(len(spec.input.data) + (spec.memo.ByteSize() if has("memo") else 0), "input and memo")
     if has("header"):
         size(spec.header.ByteSize(), "header")
+        if lanes.HEADER in spec.header.fields:
+            lanes.parse(spec.header.fields[lanes.HEADER].data, is_keyed=True)
     if has("retry_policy"):
         retry.check(spec.retry_policy)
     if spec.cron_schedule:

@@ -39,6 +39,8 @@ def start(turn: Turn, letter: Letter) -> str | None:
     except (WorkflowExists, BadRequest):
         return None
     run.live.held = True
+    if letter.event.parent_close_policy != pb.PARENT_CLOSE_POLICY_ABANDON:
+        run.live.lineage = letter.lineage or []
     return run.run_id
 
 

@@ -2,7 +2,7 @@
 
 from google.protobuf.message import Message as Attributes
 
-from tenuto.core import carrying, cron, decisions, events, retry, runs, search_attributes
+from tenuto.core import berths, carrying, cron, decisions, events, retry, runs, search_attributes
 from tenuto.core.run import SEED, Run
 from tenuto.core.runs import Started
 from tenuto.core.state import Child, Errand, Message
@@ -21,6 +21,7 @@ def close(turn: Turn, run: Run, event: Attributes) -> None:
     event_id = events.record(run, event)
     run.live.delete_at = run.now + turn.domain.retention
     run.live.sticky_list = ""
+    berths.give_up(run)
     for child in children:
         apply_close_policy(run, child)
     if run.facts.parent and not run.live.successor:
@@ -38,7 +39,7 @@ def report_to_parent(run: Run) -> None:
 def hand_over(run: Run, successor: Run) -> None:
     """Pass on what belongs to the chain."""
     old, new = run.live, successor.live
-    new.adopter, new.seat = old.adopter, old.seat
+    new.adopter, new.seat, new.lineage = old.adopter, old.seat, old.lineage
     new.held = old.held and successor.unbegun  # A child may time out before it is released.
 
 
@@ -88,6 +89,17 @@ def fail_for_good(turn: Turn, run: Run, failure: pb.Failure, completed_id: int) 
     close(turn, run, event)
 
 
+def has_cron(run: Run) -> bool:
+    return bool(Started.FromString(run.parts.get(SEED, b"")).cron_schedule)
+
+
+def discard(turn: Turn, run: Run, reason: str) -> None:
+    """For a run that its lane will not admit. A cron run only misses this firing."""
+    failure = pb.Failure(reason=reason)
+    if not _repeat(turn, run, 0, failure, None, may_retry=False):
+        fail_for_good(turn, run, failure, 0)
+
+
 def time_out(turn: Turn, run: Run) -> None:
     decisions.force_close(run, SERVER_IDENTITY)
     kind = pb.TIMEOUT_TYPE_START_TO_CLOSE
@@ -115,14 +127,20 @@ def continue_as_new(
 
 
 def _repeat(
-    turn: Turn, run: Run, completed_id: int, failure: pb.Failure | None, result: pb.Payload | None
+    turn: Turn,
+    run: Run,
+    completed_id: int,
+    failure: pb.Failure | None,
+    result: pb.Payload | None,
+    *,
+    may_retry: bool = True,
 ) -> bool:
     """Continue by the run's retry policy or cron schedule, if either calls for it."""
     if SEED not in run.parts or run.facts.cancel_request_id is not None or turn.domain.is_deleted:
         return False
     seed = Started.FromString(run.parts[SEED])
     backoff = None
-    if failure is not None and seed.HasField("retry_policy"):
+    if failure is not None and may_retry and seed.HasField("retry_policy"):
         policy = retry.parse(seed.retry_policy, instant(seed.expiration_time))
         backoff = retry.backoff(policy, seed.attempt, failure.reason, run.now)
     retried = backoff is not None
@@ -155,6 +173,11 @@ def _continue(
     turn: Turn, run: Run, started: Started, backoff: int, jitter: int, completed_id: int
 ) -> Run:
     next_id = run.live.successor = turn.env.new_id()
+    berths.pass_key(run, started.header)
+    if started.initiator == pb.CONTINUE_AS_NEW_INITIATOR_CRON_SCHEDULE:
+        needs = berths.needed(turn, started.workflow_type.name, berths.key_of(run))
+    else:
+        needs = berths.take_over(turn, run, started.workflow_type.name)
     event = recast(
         started,
         _Continued,
@@ -181,4 +204,5 @@ def _continue(
     )
     successor = runs.create(turn, next_id, started, backoff, jitter)
     hand_over(run, successor)
+    successor.live.berths = needs
     return successor

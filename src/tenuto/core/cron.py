@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from tenuto.env import MILLISECOND, MINUTE, SECOND
+from tenuto.env import SECOND
 from tenuto.wire.errors import BadRequest
-from tenuto.wire.values import FOREVER
+from tenuto.wire.values import FOREVER, parse_span
 
 _DESCRIPTORS = {
     "@yearly": "0 0 1 1 *",
@@ -23,16 +23,6 @@ _DESCRIPTORS = {
     "@hourly": "0 * * * *",
 }
 _ZONE = re.compile(r"(?:CRON_)?TZ=(\S*)\s+(.*)", re.DOTALL)
-_SPAN = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h)")
-_UNITS = {
-    "ns": 0.001,
-    "us": 1,
-    "µs": 1,
-    "ms": MILLISECOND,
-    "s": SECOND,
-    "m": MINUTE,
-    "h": 60 * MINUTE,
-}
 
 
 @dataclass(frozen=True)
@@ -97,10 +87,7 @@ def _parse(spec: str) -> Cron:
         except (KeyError, ValueError, OSError):
             raise ValueError(f"{match[1]!r} is not a time zone") from None
     if spec.startswith("@every "):
-        text = spec.removeprefix("@every ").strip()
-        if not text or _SPAN.sub("", text):
-            raise ValueError(f"{text!r} is not a duration such as 1h30m")
-        every = sum(round(float(number) * _UNITS[unit]) for number, unit in _SPAN.findall(text))
+        every = parse_span(spec.removeprefix("@every ").strip())
         return Cron(every=min(max(every - every % SECOND, SECOND), FOREVER))
     fields = _DESCRIPTORS.get(spec, spec).replace("?", "*").split()
     if len(fields) != 5:

@@ -6,7 +6,7 @@ when they reach the top, so finding the next one does not depend on how many are
 
 import heapq
 
-from tenuto.core import activities, closing, decisions, events, firing, runs
+from tenuto.core import activities, berths, closing, decisions, events, firing, lanes, runs
 from tenuto.core.run import Run
 from tenuto.core.state import Activity, Decision, Item, Timer
 from tenuto.core.workflow import Turn
@@ -14,7 +14,7 @@ from tenuto.env import SECOND
 from tenuto.wire import pb
 
 _OUTBOX_RETRY = 2 * SECOND
-_NEVER = 2**62
+_NEVER = berths.NEVER
 
 
 def _activity_timeout(activity: Activity) -> tuple[int, pb.TimeoutType]:
@@ -73,7 +73,13 @@ def next_wake(run: Run, now: int) -> int:
     at = now + _OUTBOX_RETRY if run.outbox else _NEVER
     if facts.status:
         return at if run.outbox else run.live.delete_at
-    at = min(at, facts.times_out_at, _first_item(run)[0])
+    if run.live.lane is not None:
+        return min(at, run.live.lane.wake_at or _NEVER)
+    at = min(at, _first_item(run)[0])
+    if not run.queued:
+        at = min(at, facts.times_out_at + run.live.waited)
+    elif (berth := berths.wanted(run)) and berth.id:
+        return at  # Its lane will write.
     if run.decision is not None:
         return min(at, _of_decision(run, run.decision))
     if run.live.schedule is not None:
@@ -91,7 +97,10 @@ def wake(turn: Turn, run: Run, leases_from: int) -> None:
         if not run.outbox and run.live.delete_at <= run.now:
             turn.workflow.delete(run)
         return
-    if facts.times_out_at <= run.now:
+    if run.live.lane is not None:
+        lanes.advance(turn)
+        return
+    if facts.times_out_at + run.live.waited <= run.now and not run.queued:
         closing.time_out(turn, run)
         return
     if run.live.schedule is not None:

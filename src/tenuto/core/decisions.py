@@ -34,7 +34,7 @@ def notify(run: Run) -> None:
     """Make sure that a decision will show the workflow what has arrived."""
     decision = run.decision
     if decision is None:
-        if not run.unbegun:
+        if not (run.unbegun or run.queued):
             schedule(run)
     elif decision.task.attempt and not decision.started_id:
         run.end_decision()  # News ends the transient state, and its backoff with it.

@@ -12,7 +12,7 @@ from tenuto.wire.values import duration, optional, payload, recast, timestamp
 def execution_status(run: Run) -> int:
     if run.facts.status:
         return run.facts.status + pb.WORKFLOW_EXECUTION_STATUS_STARTED  # The enums run in step.
-    pending = run.unbegun and not run.live.schedule
+    pending = (run.unbegun or run.queued) and not run.live.schedule
     return pb.WORKFLOW_EXECUTION_STATUS_PENDING if pending else pb.WORKFLOW_EXECUTION_STATUS_STARTED
 
 

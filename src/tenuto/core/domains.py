@@ -1,12 +1,16 @@
 """Domains: their settings, and the rules for changing them."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+import msgspec
 
 from tenuto.core import checks
 from tenuto.env import DAY
-from tenuto.wire import limits, pb
+from tenuto.wire import lanes, limits, pb
 from tenuto.wire.errors import BadRequest
+from tenuto.wire.lanes import Policy
 from tenuto.wire.values import duration, recast, span, timestamp
 
 CLUSTER = "cluster0"
@@ -44,6 +48,7 @@ class Domain:
     bad_binaries: frozenset[str]
     takes_starts: bool
     is_deleted: bool
+    lanes: Mapping[str, Policy]  # By workflow type.
 
     @classmethod
     def of(cls, record: pb.Domain) -> "Domain":
@@ -56,7 +61,23 @@ class Domain:
             frozenset(record.bad_binaries.binaries),
             record.status == pb.DOMAIN_STATUS_REGISTERED,
             record.status == pb.DOMAIN_STATUS_DELETED,
+            {
+                key.removeprefix(lanes.PREFIX): lanes.parse(text, is_keyed=False)
+                for key, text in _lanes(record).items()
+            },
         )
+
+
+def _lanes(record: pb.Domain) -> dict[str, str]:
+    return {key: text for key, text in record.data.items() if key.startswith(lanes.PREFIX)}
+
+
+def with_lane(old: pb.Domain, workflow_type: str, policy: Policy) -> pb.Domain:
+    record = recast(old, pb.Domain)
+    record.data[lanes.PREFIX + workflow_type] = msgspec.json.encode(policy).decode()
+    if not policy.binds:
+        del record.data[lanes.PREFIX + workflow_type]
+    return _checked(record)
 
 
 def default_registration() -> pb.RegisterDomainRequest:
@@ -91,6 +112,10 @@ def update(old: pb.Domain, request: pb.UpdateDomainRequest, now: int) -> pb.Doma
         match path:
             case "data":
                 record.data.update(request.data)
+                if _lanes(record) != _lanes(old):
+                    raise BadRequest(
+                        f"Data under {lanes.PREFIX} changes only by `tenuto lane set`."
+                    )
             case "bad_binaries":
                 for checksum, info in request.bad_binaries.binaries.items():
                     stamped = recast(info, pb.BadBinaryInfo, created_time=timestamp(now))
@@ -149,4 +174,5 @@ def _checked(record: pb.Domain) -> pb.Domain:
     if len(record.bad_binaries.binaries) > limits.BAD_BINARIES:
         raise BadRequest(f"A domain may list at most {limits.BAD_BINARIES} bad binaries.")
     checks.size(record.ByteSize(), "domain's record")
+    Domain.of(record)  # Which checks its lanes.
     return record

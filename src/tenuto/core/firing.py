@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from tenuto.core import closing, cron, externals, lanes, runs, starts
-from tenuto.core.lanes import Lane, Rule, WhenFull
+from tenuto.core import closing, cron, externals, overlap, runs, starts
 from tenuto.core.letters import Letter
+from tenuto.core.overlap import Overlap, Rule, WhenFull
 from tenuto.core.run import SCHEDULE, SEARCH_ATTRIBUTES, Run
 from tenuto.core.state import Errand, Schedule, Seat, message_id
 from tenuto.core.workflow import Turn
 from tenuto.env import DAY, SECOND
-from tenuto.wire import limits, pb
+from tenuto.wire import lanes, limits, pb
 from tenuto.wire.errors import BadRequest, WorkflowExists
 from tenuto.wire.values import FOREVER, duration, instant, recast, span, timestamp
 
@@ -37,12 +37,12 @@ def progress(run: Run) -> Schedule:
     return run.live.schedule
 
 
-def lane(turn: Turn, run: Run) -> Lane:
-    return lanes.of(run, turn.domain.name)
+def lane(turn: Turn, run: Run) -> Overlap:
+    return overlap.of(run, turn.domain.name)
 
 
-def _rule(policies: pb.SchedulePolicies, overlap: int) -> Rule:
-    match overlap or policies.overlap_policy:
+def _rule(policies: pb.SchedulePolicies, policy: int) -> Rule:
+    match policy or policies.overlap_policy:
         case pb.SCHEDULE_OVERLAP_POLICY_BUFFER:
             room = min(policies.buffer_limit or limits.SCHEDULE_BUFFER, limits.SCHEDULE_BUFFER)
             return Rule(WhenFull.WAIT, queue=room)
@@ -135,8 +135,8 @@ def workflow_id(told: Settings, schedule: str, fire_at: int) -> str:
     return f"{told.action.start_workflow.workflow_id_prefix or schedule}-{_rfc3339(fire_at)}"
 
 
-def _fire(turn: Turn, run: Run, told: Settings, at: int, overlap: int, backfill_id: str) -> None:
-    rule, name = _rule(told.policies, overlap), workflow_id(told, schedule_id(turn), at)
+def _fire(turn: Turn, run: Run, told: Settings, at: int, policy: int, backfill_id: str) -> None:
+    rule, name = _rule(told.policies, policy), workflow_id(told, schedule_id(turn), at)
     progress(run).skipped += lane(turn, run).ask(rule, name, at, backfill_id)
 
 
@@ -165,10 +165,10 @@ def request(turn: Turn, run: Run, place_id: int) -> pb.StartWorkflowExecutionReq
     """The start that admits a place. The same fire always has the same request id."""
     place, name = lane(turn, run).holders[place_id], schedule_id(turn)
     asked = start_request(settings(run), place.workflow_id)
-    asked.request_id = f"{name}/{place.fire_at}/{'backfill' if place.backfill_id else 'schedule'}"
+    asked.request_id = f"{name}/{place.at}/{'backfill' if place.backfill_id else 'schedule'}"
     marks = {
         "CadenceScheduleID": name,
-        "CadenceScheduleTime": _rfc3339(place.fire_at),
+        "CadenceScheduleTime": _rfc3339(place.at),
         "CadenceScheduleIsBackfill": bool(place.backfill_id),
     } | ({"CadenceScheduleBackfillID": place.backfill_id} if place.backfill_id else {})
     _add(asked.search_attributes, marks)
@@ -198,7 +198,7 @@ def started(turn: Turn, run: Run, letter: Letter, run_id: str | None) -> None:
     state = progress(run)
     if run_id is None:
         state.missed += 1
-        lane(turn, run).leave(letter.message.event_id)
+        lane(turn, run).leave(lane(turn, run).holders[letter.message.event_id])
         advance(turn, run)
     else:
         state.runs, state.last_run_at = state.runs + 1, run.now
@@ -219,18 +219,17 @@ def leave(turn: Turn, letter: Letter) -> str | None:
     run = turn.find(letter.run_id)
     if run is None or not run.open or letter.place not in lane(turn, run).holders:
         return None
-    was_ousted = lane(turn, run).holders[letter.place].ousted
+    place = lane(turn, run).holders[letter.place]
     if (
         message_id(Errand.ADMIT, letter.place) in run.items
     ):  # It ended before its start was settled.
         run.drop(message_id(Errand.ADMIT, letter.place))
         started(turn, run, letter, letter.sender.run_id)
-    lane(turn, run).leave(letter.place)
-    failed = isinstance(
-        letter.event,
-        pb.WorkflowExecutionFailedEventAttributes | pb.WorkflowExecutionTimedOutEventAttributes,
-    )
-    if failed and not was_ousted and settings(run).policies.pause_on_failure:
+    lane(turn, run).leave(place)
+    failed = isinstance(letter.event, pb.WorkflowExecutionTimedOutEventAttributes)
+    if isinstance(letter.event, pb.WorkflowExecutionFailedEventAttributes):
+        failed = not letter.event.failure.reason.startswith(lanes.DISCARDED)
+    if failed and not place.ousted_at and settings(run).policies.pause_on_failure:
         pause(run, f"Workflow {letter.sender.workflow_id} failed.", TYPE)
     advance(turn, run)
     return run.run_id

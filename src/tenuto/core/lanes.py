@@ -1,102 +1,130 @@
-"""A lane answers "how many of these may run at once".
+"""A lane answers "how many of these may run at once". This is the entity, and the letters it takes.
 
-It has holders, and waiters in order of arrival. They are items of the one entity that keeps the
-lane, so it has one writer and its count is exact. Admission is an offer, sent through the outbox;
-a holder that refuses it, or whose chain ends, leaves.
+It is kept as a run with no history and no listing, on the shard of its name, for as long as it has
+something to remember. A run's side is in `berths` and `admission`.
 """
 
-from enum import Enum, auto
+import itertools
 from typing import NamedTuple
 
+from tenuto.core.letters import Letter
+from tenuto.core.policies import Lane
 from tenuto.core.run import Run
-from tenuto.core.state import Errand, Message, Place
+from tenuto.core.state import Errand, Facts, LaneState, Live, Place, Standing
+from tenuto.core.workflow import Turn
+from tenuto.env import SECOND
+from tenuto.wire import lanes
+from tenuto.wire.errors import NotFound
+from tenuto.wire.lanes import LaneInfo, Member, Policy
+
+_RECHECK = 10 * SECOND
 
 
-class WhenFull(Enum):
-    WAIT = auto()
-    DISCARD = auto()
-    CANCEL = auto()  # Ask the holders to cancel, and go in beside them.
-    TERMINATE = auto()  # Terminate the holders, and go in when they have left.
+class Request(NamedTuple):
+    """What comes with a run's letter to join."""
+
+    policy: Policy | None
+    ancestors: list[str]
 
 
-class Rule(NamedTuple):
-    when_full: WhenFull
-    limit: int = 1  # Zero for none.
-    queue: int = 0
+def _name(turn: Turn) -> str:
+    return turn.workflow.workflow_id.removeprefix(lanes.PREFIX)
 
 
-class Lane:
-    def __init__(self, keeper: Run, domain: str) -> None:
-        self._keeper = keeper
-        self._domain = domain
-        places = sorted(keeper.each(Place), key=lambda place: place.id)
-        self.holders = {place.id: place for place in places if place.holding}
-        self.waiters = {place.id: place for place in places if not place.holding}
-
-    def ask(self, rule: Rule, workflow_id: str, fire_at: int, backfill_id: str) -> int:
-        """Take a place if the rule allows. Returns how many were discarded, this one included."""
-        discarded, limit = 0, rule.limit
-        is_full = limit and (len(self.holders) >= limit or self.waiters)
-        if is_full and rule.when_full == WhenFull.DISCARD:
-            return 1
-        if is_full and rule.when_full == WhenFull.WAIT and len(self.waiters) >= rule.queue:
-            return 1
-        ousts = rule.when_full in (WhenFull.CANCEL, WhenFull.TERMINATE)
-        if ousts and any(place.workflow_id == workflow_id for place in self.holders.values()):
-            return 1  # It would only replace itself.
-        if rule.when_full == WhenFull.CANCEL:
-            discarded, limit = self._oust(Errand.CANCEL_HOLDER), 0
-        elif rule.when_full == WhenFull.TERMINATE:
-            discarded = self._oust(Errand.TERMINATE_HOLDER)
-        live = self._keeper.live
-        live.places += 1
-        place = self.waiters[live.places] = Place(
-            live.places, workflow_id, limit, fire_at, backfill_id
-        )
-        self._keeper.put(place)
-        if limit:
-            self.admit()
-        else:
-            self._offer(place)
-        return discarded
-
-    def admit(self) -> None:
-        while self.waiters:
-            place = next(iter(self.waiters.values()))
-            if len(self.holders) >= place.limit:
-                return
-            self._offer(place)
-
-    def leave(self, place_id: int) -> None:
-        """Call `admit` for the next to have the place."""
-        self._keeper.drop(place_id)
-        self.holders.pop(place_id, None)
-
-    def discard_waiters(self) -> int:
-        waiting, self.waiters = self.waiters, {}
-        for place_id in waiting:
-            self._keeper.drop(place_id)
-        return len(waiting)
-
-    def _offer(self, place: Place) -> None:
-        self.holders[place.id] = self.waiters.pop(place.id)
-        place.holding = True
-        self._post(Errand.ADMIT, place)
-
-    def _oust(self, errand: Errand) -> int:
-        for place in self.holders.values():
-            if not place.ousted or errand == Errand.TERMINATE_HOLDER:
-                place.ousted = True
-                self._post(errand, place)
-        return self.discard_waiters()
-
-    def _post(self, errand: Errand, place: Place) -> None:
-        self._keeper.put(place)
-        self._keeper.put(Message(errand, place.id, self._domain, place.workflow_id))
-
-
-def of(keeper: Run, domain: str) -> Lane:
+def _of(keeper: Run | None) -> Lane | None:
+    if keeper is None or keeper.live.lane is None:
+        return None
     if keeper.lane is None:
-        keeper.lane = Lane(keeper, domain)
+        keeper.lane = Lane(keeper, keeper.live.lane)
     lane: Lane = keeper.lane
     return lane
+
+
+def _policy(turn: Turn, lane: Lane | None) -> Policy:
+    if _name(turn).startswith(lanes.TYPE):
+        return turn.domain.lanes.get(_name(turn).removeprefix(lanes.TYPE), lanes.FREE)
+    return lane.state.policy if lane and lane.state.policy else lanes.FREE
+
+
+def advance(turn: Turn) -> None:
+    if lane := _of(turn.find()):
+        lane.advance(_policy(turn, lane))
+        if not lane.keeper.items and not lane.state.wake_at:
+            turn.workflow.delete(lane.keeper)
+
+
+def join(turn: Turn, letter: Letter) -> str:
+    berth, request, lane = letter.message.run_id, letter.event, _of(turn.find())
+    if lane is None:
+        state = LaneState()
+        keeper = turn.add(Run(turn.env.new_id(), Facts(), Live(lane=state)))
+        lane = keeper.lane = Lane(keeper, state)
+    if berth not in lane.by_berth:
+        lane.state.policy = request.policy
+        lane.join(_policy(turn, lane), letter.sender.workflow_id, berth, request.ancestors)
+        advance(turn)
+    is_undecided = lane.is_undecided(lane.by_berth[berth], _policy(turn, lane))
+    return (Standing.UNDECIDED if is_undecided else Standing.WAITING).name
+
+
+def quit(turn: Turn, letter: Letter) -> None:
+    lane = _of(turn.find())
+    if lane and (place := lane.by_berth.get(letter.message.run_id)):
+        lane.leave(place)
+        advance(turn)
+
+
+def verdict(turn: Turn, keeper: Run, place_id: int) -> str:
+    """What comes with a lane's letter to a run."""
+    place = keeper.get(Place, place_id)
+    return f"{_name(turn)!r}: {place.verdict if place and place.verdict else 'a newer run came'}."
+
+
+def answered(turn: Turn, keeper: Run, letter: Letter, taker: str | None) -> None:
+    """A run that does not take a letter has left, or is about to say so."""
+    lane, message = _of(keeper), letter.message
+    if lane is not None:
+        if message.errand == Errand.PROBE:
+            lane.probing.discard(message.event_id)
+        place = keeper.get(Place, message.event_id)
+        if place and (taker is None or not place.holding):
+            lane.leave(place)
+        advance(turn)
+
+
+def expect_change(turn: Turn) -> None:
+    """Its type's policy is about to change. It then looks again by itself, also after a crash."""
+    if lane := _of(turn.find()):
+        lane.state.recheck_at = turn.now + _RECHECK
+        advance(turn)
+
+
+def changed(turn: Turn, policy: Policy) -> None:
+    lane = _of(turn.find())
+    if lane is not None:
+        lane.state.policy, lane.state.recheck_at = policy if policy.key else None, 0
+        advance(turn)
+    elif policy.key:
+        raise NotFound(f"No run is in the lane {_name(turn)!r}. Its policy comes with each start.")
+
+
+def position(turn: Turn, berth: str) -> int:
+    lane = _of(turn.find())
+    return lane.position(place) if lane and (place := lane.by_berth.get(berth)) else 0
+
+
+def describe(turn: Turn, count: int) -> LaneInfo | None:
+    lane = _of(turn.find())
+    policy = _policy(turn, lane)
+    if lane is None:
+        return LaneInfo(_name(turn), policy) if policy.binds else None
+    places = itertools.chain(lane.holders.values(), map(lane.waiter, range(len(lane.waiters))))
+    members = [
+        Member(
+            p.workflow_id,
+            "stopping" if p.ousted_at else "holding" if p.holding else "waiting",
+            p.at,
+        )
+        for p in itertools.islice(places, count)
+    ]
+    return LaneInfo(_name(turn), policy, len(lane.holders), len(lane.waiters), members)

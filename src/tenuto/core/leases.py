@@ -44,11 +44,11 @@ def hand_back(turn: Turn, token: TaskToken) -> None:
         activities.lose(run, activity)
 
 
-def decline(turn: Turn, token: TaskToken) -> None:
+def decline(turn: Turn, token: TaskToken, why: str) -> None:
     """The worker has not begun the activity, so it goes to another whatever its retry policy."""
     run = turn.find(token.run_id)
     if run and (activity := activities.matching(run, token)):
-        activities.lose(run, activity, was_begun=False)
+        activities.lose(run, activity, declined=why)
 
 
 def detach(turn: Turn, token: TaskToken) -> None:
@@ -64,10 +64,11 @@ def hurry(turn: Turn, run_id: str, item_id: int) -> None:
     run = turn.find(run_id)
     holder = run and (run.get(Activity, item_id) if item_id else run.decision)
     if run and holder and holder.task.idle and holder.task.wants_worker:
-        holder.task.scheduled_at = min(holder.task.scheduled_at, run.now)
-        run.touch()
         if isinstance(holder, Activity):
+            holder.task.scheduled_at = min(holder.task.scheduled_at, run.now)
             run.put(holder)
+        else:
+            decisions.notify(run)  # If the new code fails too, history then says how.
 
 
 def revoke(turn: Turn, run_id: str, is_gone: Callable[[str], bool]) -> None:

@@ -18,6 +18,7 @@ class Letter:
     run_id: str  # The receiver's run to load; empty for the current one.
     request_id: str
     request_key: str = ""
+    lineage: list[str] | None = None  # For a child.
     needs_event: bool = False
     event: Any = None  # The attributes of the message's event, read from history.
 

@@ -6,7 +6,7 @@ A message is stored with its cause and delivered at least once, so receiving it 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tenuto.core import children, externals, firing
+from tenuto.core import admission, berths, children, externals, firing, lanes
 from tenuto.core.letters import Forward, Letter
 from tenuto.core.run import Run
 from tenuto.core.state import Errand, Parent, Receiver
@@ -20,6 +20,8 @@ class _Errand(NamedTuple):
     needs_event: bool = True
 
 
+_FROM_LANE = (Errand.OFFER, Errand.PROBE, Errand.OUST, Errand.DISCARD, Errand.EVICT)
+_OF_BERTHS = (Errand.JOIN, Errand.QUIT, *_FROM_LANE)
 _ERRANDS = {
     Errand.START_CHILD: _Errand(children.start, children.started, start_key),
     Errand.RELEASE_CHILD: _Errand(children.release, children.released, needs_event=False),
@@ -32,6 +34,9 @@ _ERRANDS = {
     Errand.CANCEL_HOLDER: _Errand(firing.oust, None, cancel_key, needs_event=False),
     Errand.TERMINATE_HOLDER: _Errand(firing.oust, needs_event=False),
     Errand.LEAVE: _Errand(firing.leave),
+    Errand.JOIN: _Errand(lanes.join, admission.joined, needs_event=False),
+    Errand.QUIT: _Errand(lanes.quit, needs_event=False),
+    **dict.fromkeys(_FROM_LANE, _Errand(admission.receive, lanes.answered, needs_event=False)),
 }
 _TO_CHAIN = (Errand.RELEASE_CHILD, Errand.CANCEL_CHILD, Errand.TERMINATE_CHILD)
 
@@ -43,13 +48,21 @@ def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
         return None
     message = next(iter(run.outbox[receiver].values()))
     errand, domain, facts, live = _ERRANDS[message.errand], turn.domain, run.facts, run.live
+    sender = Parent(domain.id, domain.name, turn.workflow.workflow_id, run_id, message.event_id)
+    if message.errand in _OF_BERTHS:
+        letter = Letter(message, sender, run.open, 0, "", 0, "", "", "")
+        if message.errand in _FROM_LANE:
+            letter.event = lanes.verdict(turn, run, message.event_id)
+        else:
+            letter.event = lanes.Request(live.berths[message.event_id - 1].policy, live.lineage)
+        return letter
     if message.errand == Errand.LEAVE and live.seat:
         place = live.seat.place_id
     else:
         place = facts.parent.initiated_id if facts.parent else 0
     letter = Letter(
         message,
-        Parent(domain.id, domain.name, turn.workflow.workflow_id, run_id, message.event_id),
+        sender,
         run.open,
         live.generation,
         facts.first_run_id,
@@ -60,7 +73,9 @@ def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
         f"{run.branch_of(message.event_id)}/{message.event_id}",
         needs_event=errand.needs_event,
     )
-    if message.errand == Errand.ADMIT:
+    if message.errand == Errand.START_CHILD:
+        letter.lineage = berths.lineage(run)
+    elif message.errand == Errand.ADMIT:
         letter.event = firing.request(turn, run, message.event_id)
         letter.request_id = letter.event.request_id
     letter.request_key = errand.key(letter.request_id) if errand.key else ""

@@ -1,10 +1,11 @@
 """What others ask of a run: to take a signal, to cancel, or to stop at once."""
 
-from tenuto.core import checks, decisions, events, runs
+from tenuto.core import checks, closing, decisions, events, runs
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn, cancel_key, signal_key
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import CancelAlreadyRequested, LimitExceeded, NotFound
+from tenuto.wire.values import payload
 
 
 def check_signal(name: str, data: pb.Payload) -> None:
@@ -55,5 +56,8 @@ def cancel(
         raise CancelAlreadyRequested(f"Run {run.run_id} was already asked to cancel.")
     events.arrive(run, event)
     turn.workflow.remember(key, run)
-    runs.begin(run)
-    decisions.notify(run)
+    if run.queued:  # Its code may not run, so has nothing to clean up.
+        closing.cancel(turn, run, payload(event.cause.encode() or None), 0)
+    else:
+        runs.begin(run)
+        decisions.notify(run)

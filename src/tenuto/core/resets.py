@@ -7,7 +7,7 @@ to the new run. Everything else that followed is done again.
 from collections.abc import Iterable
 from typing import Any
 
-from tenuto.core import children, closing, decisions, events
+from tenuto.core import berths, children, closing, decisions, events
 from tenuto.core.run import Run
 from tenuto.core.state import Activity, Child, Errand, Facts, Live, message_id
 from tenuto.core.workflow import Turn, reset_key
@@ -46,6 +46,7 @@ class Fork:
             run_id, Facts(), Live([*shared, (self.point, run_id)], jitter=base.live.jitter)
         )
         closing.hand_over(base, self.run)
+        self.key = berths.key_of(base)
         self.version = 0
         self.carried: list[Any] = []
         self._carried_bytes = 0
@@ -81,9 +82,12 @@ class Fork:
 
 def reset(turn: Turn, fork: Fork) -> str:
     run, request, current = fork.run, fork.request, turn.find()
+    run.live.berths = berths.needed(turn, run.facts.workflow_type, fork.key)
     if current is not None:
         if current.facts.first_run_id == run.facts.first_run_id:
-            closing.hand_over(current, run)  # Its parent and its lane now wait for the new run.
+            if current.open and not current.queued:
+                run.live.berths = berths.take_over(turn, current, run.facts.workflow_type)
+            closing.hand_over(current, run)  # Its parent and its schedule now wait for the new run.
             current.live.successor = run.run_id
             current.touch()
         if current.open:
@@ -117,7 +121,7 @@ def reset(turn: Turn, fork: Fork) -> str:
     for receiver, waiting in run.outbox.items():  # A child is attached before it is sent to.
         run.outbox[receiver] = dict(sorted(waiting.items(), reverse=True))
     run.live.fresh_from = run.facts.next_event_id
-    decisions.schedule(run)
+    (berths.ask if run.queued else decisions.schedule)(run)
     return run.run_id
 
 

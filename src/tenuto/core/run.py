@@ -14,6 +14,7 @@ from tenuto.core.state import (
     Message,
     Parent,
     Receiver,
+    Standing,
     Task,
     Ticket,
     Timer,
@@ -66,6 +67,7 @@ class Run:
         "summary",
         "timer_ids",
         "version",
+        "was_loaded",
     )
 
     def __init__(self, run_id: str, facts: Facts, live: Live) -> None:
@@ -82,7 +84,7 @@ class Run:
         self.activity_ids: dict[str, int] = {}
         self.timer_ids: dict[str, int] = {}
         self.outbox: dict[Receiver, dict[int, Message]] = {}  # In order, for each receiver.
-        self.lane: Any = None  # See `lanes.of`.
+        self.lane: Any = None  # Its `Places`, once they have been needed.
         self.deadlines: list[tuple[int, int]] = []  # A heap of (time, item id); see `deadlines`.
 
         self.now = 0
@@ -90,6 +92,7 @@ class Run:
         self.stamp = b""  # An event with only the time and version of this turn.
 
         self.dirty = False
+        self.was_loaded = False  # And has not been saved since.
         self.events: pb.History | None = None
         self.changed_items: dict[int, None] = {}  # An ordered set, like the next.
         self.changed_parts: dict[str, None] = {}
@@ -115,6 +118,12 @@ class Run:
     def unbegun(self) -> bool:
         """Whether its first decision has yet to be scheduled."""
         return self.decision is None and not self.facts.previous_started_id
+
+    @property
+    def queued(self) -> bool:
+        """Whether a lane has yet to admit it."""
+        berths = self.live.berths
+        return bool(berths) and berths[-1].standing != Standing.HELD
 
     @property
     def parent(self) -> Parent | None:

@@ -2,7 +2,7 @@
 
 from google.protobuf.message import Message
 
-from tenuto.core import decisions, events
+from tenuto.core import berths, decisions, events
 from tenuto.core.run import Run
 from tenuto.core.state import Facts, Live
 from tenuto.core.workflow import Turn
@@ -48,5 +48,8 @@ def begin(run: Run) -> None:
     """Schedule the first decision, unless it has to wait. A cancel request ends a backoff."""
     facts = run.facts
     due = facts.started_at + facts.backoff <= run.now or facts.cancel_request_id is not None
-    if due and run.unbegun and not run.live.held:
-        decisions.schedule(run)
+    if due and not run.live.held:
+        if run.queued:
+            berths.ask(run)
+        elif run.unbegun:
+            decisions.schedule(run)

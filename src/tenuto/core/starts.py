@@ -1,6 +1,6 @@
 """Starts a workflow id: plainly, with a signal, or over again. Each request starts one run."""
 
-from tenuto.core import checks, closing, cron, requests, runs
+from tenuto.core import berths, checks, closing, cron, requests, runs
 from tenuto.core.run import Run
 from tenuto.core.runs import Started
 from tenuto.core.workflow import Turn, signal_key, start_key
@@ -13,7 +13,7 @@ SCHEDULE_PREFIX = "cadence-scheduler:"
 
 
 def check(request: pb.StartWorkflowExecutionRequest, kinds: Kinds) -> None:
-    checks.name(request.workflow_id, "workflow id")
+    checks.workflow_id(request.workflow_id)
     checks.name(request.workflow_type.name, "workflow type")
     checks.task_list(request.task_list.name)
     checks.length(request.request_id, "request id")
@@ -101,6 +101,10 @@ def create(
     jitter = span(request.jitter_start)
     run = runs.create(turn, run_id, started, _first_backoff(turn, request, jitter), jitter)
     turn.workflow.remember(start_key(request.request_id), run)
+    if (turn.domain.lanes or started.HasField("header")) and not is_own:
+        run.live.berths = berths.needed(
+            turn, run.facts.workflow_type, berths.key_in(started.header)
+        )
     return run
 
 

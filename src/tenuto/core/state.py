@@ -7,6 +7,7 @@ Times are microseconds, and a time or an event id of zero means none.
 from enum import IntEnum
 
 from tenuto.wire import pb
+from tenuto.wire.lanes import Policy
 from tenuto.wire.messages import Record
 
 BUFFERED = -123
@@ -55,11 +56,36 @@ class Facts(Record):
 
 
 class Seat(Record):
-    """A run's place in a lane, and the entity that keeps the lane."""
+    """A run's place under a schedule's overlap policy, and the run that keeps the schedule."""
 
     workflow_id: str
     run_id: str
     place_id: int
+
+
+class Standing(IntEnum):
+    NEW = 0
+    ASKING = 1
+    UNDECIDED = 2  # It has a place, and the lane is about to admit or discard it.
+    WAITING = 3
+    HELD = 4
+
+
+class Berth(Record):
+    """A run's side of its place in a lane."""
+
+    lane: str
+    policy: Policy | None  # A key's. That of a type is in the domain.
+    id: str = ""
+    standing: Standing = Standing.NEW
+
+
+class LaneState(Record):
+    policy: Policy | None = None  # A key's, from its latest start.
+    wake_at: int = 0
+    recheck_at: int = 0
+    admitted_at: int = 0
+    probed_for: int = 0  # The holders have been asked for a sign of life since this place came.
 
 
 class Backfill(Record):
@@ -116,6 +142,10 @@ class Live(Record):
     places: int = 0  # How many places its lane has given out.
     schedule: Schedule | None = None
     passed_signals: bool = False  # To its successor, unhandled.
+    berths: list[Berth] = []
+    lineage: list[str] = []  # The berths of the ancestors that it cannot outlive.
+    waited: int = 0  # For its lanes, which its execution timeout does not count.
+    lane: LaneState | None = None  # If it is no run at all, but keeps a lane.
 
 
 class Ticket(Record):
@@ -211,10 +241,17 @@ class Errand(IntEnum):
     CANCEL_HOLDER = 8
     TERMINATE_HOLDER = 9
     LEAVE = 10
+    JOIN = 11
+    QUIT = 12
+    OFFER = 13
+    PROBE = 14
+    OUST = 15
+    DISCARD = 16
+    EVICT = 17
 
 
 Receiver = tuple[str, str]
-"""A domain's name and a workflow id."""
+"""A domain's name, which is empty for the sender's own, and a workflow id."""
 
 
 class Message(Record, tag=4):
@@ -224,7 +261,7 @@ class Message(Record, tag=4):
     event_id: int  # Or, from a lane, the id of the place.
     domain: str
     workflow_id: str
-    run_id: str = ""
+    run_id: str = ""  # Or, to or from a lane, the id of the berth.
 
     @property
     def id(self) -> int:
@@ -237,7 +274,7 @@ class Message(Record, tag=4):
 
 def message_id(errand: Errand, event_id: int) -> int:
     """Negative, to stay apart from other items; the greater id is delivered first."""
-    return -(event_id * 16 + errand)
+    return -(event_id * 32 + errand)
 
 
 class Place(Record, tag=5):
@@ -245,11 +282,14 @@ class Place(Record, tag=5):
 
     id: int
     workflow_id: str
-    limit: int  # It is admitted while there are fewer holders; zero for always.
-    fire_at: int
-    backfill_id: str
+    at: int  # When it came, or a schedule's fire.
     holding: bool = False
-    ousted: bool = False
+    ousted_at: int = 0
+    limit: int = 0  # A fire is admitted while there are fewer holders; zero for always.
+    backfill_id: str = ""
+    berth: str = ""
+    ancestors: list[str] = []  # Their berths in this lane.
+    verdict: str = ""  # Why it has to go.
 
 
 Item = Activity | Timer | Child | Message | Place

@@ -30,6 +30,11 @@ def is_pending(run: Run, update_id: str) -> bool:
     return run.open and run.parts.get(update_part(update_id)) == _PENDING
 
 
+def in_current(turn: Turn, update_id: str) -> str:
+    run = turn.find()
+    return run.run_id if run and update_part(update_id) in run.parts else ""
+
+
 class Standing(NamedTuple):
     marker_id: int = 0
     is_pending: bool = False

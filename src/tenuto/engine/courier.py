@@ -78,11 +78,12 @@ class Courier:
             await runs.update(sender, outbox.settle, letter, await self._deliver(letter))
 
     async def _deliver(self, letter: Letter) -> str | None:
-        try:
-            domain = self._domains.named(letter.message.domain)
-        except NotFound:
-            return None
+        name, domains = letter.message.domain, self._domains
         while True:
+            try:
+                domain = domains.named(name) if name else domains.with_id(letter.sender.domain_id)
+            except NotFound:
+                return None
             receiver = Target(domain, letter.message.workflow_id, letter.run_id, letter.request_key)
             taker = await self._runs.update(receiver, outbox.receive, letter)
             if not isinstance(taker, Forward):

@@ -102,9 +102,14 @@ class Engine:
         await self.runs.update(target, transition)
 
     def sealing(self, entry: Entry, run: Run, writes: list[Write]) -> None:
-        if run.outbox:
+        if run.outbox and run.was_loaded:  # What a crash left unsent must not be overtaken.
+            self._courier.post(entry.key, run.run_id, run.outbox)
+        elif run.outbox:
             new = (run.get(Message, item_id) for item_id in run.changed_items)
             self._courier.post(entry.key, run.run_id, [each.receiver for each in new if each])
+        run.was_loaded = False
+        if run.live.lane is not None:
+            return
         if run.changed_items or (run.decision and run.decision.task.idle):
             self.matching.offer(entry, run, writes)
         listings.collect(entry, run, self.domains.search_kinds, writes)

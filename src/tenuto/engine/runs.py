@@ -71,7 +71,8 @@ class Runs:
             if entry.lock is not None and not target.holds_lock:
                 await entry.lock.wait()
                 continue
-            turn = Turn(entry, target.domain, self._env, self._domains)
+            domain = self._domains.by_id[key[0]]  # The target's may be from before a change.
+            turn = Turn(entry, domain, self._env, self._domains)
             try:
                 result = transition(turn, *args, **kwargs)
             except Congested as full:

@@ -162,7 +162,7 @@ def _chunks(history: pb.History) -> Iterator[tuple[int, bytes]]:
 
 def restore(run_id: str, wake_at: int, head: Head, parts: dict[str, bytes]) -> tuple[Run, Saved]:
     run, saved = Run(run_id, head.facts, head.live), Saved(wake_at)
-    run.decision, saved.inline = head.decision, head.items
+    run.decision, saved.inline, run.was_loaded = head.decision, head.items, True
     saved.listed = (describe.execution_status(run), run.live.adopter)
     while data := parts.pop(f"{_BUFFER}{saved.buffer_parts}", None):
         run.buffer += pb.History.FromString(data).events

@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Coroutine
 from datetime import timedelta
+from types import UnionType
 from typing import (
     Any,
     Concatenate,
@@ -99,7 +100,7 @@ class Activity(Definition, Generic[P, R_co]):
 
     @classmethod
     def named(
-        cls, name: str, *, returns: "type[Returned] | None" = None
+        cls, name: str, *, returns: "type[Returned] | UnionType | None" = None
     ) -> "Activity[..., Returned]":
         """An activity whose code is elsewhere, as on a Go or Java worker."""
         return cast("Activity[..., Returned]", cls._named(name, returns))

@@ -17,10 +17,18 @@ def failed(message: str) -> pb.WorkflowQueryResult:
 
 
 def answer(execution: Execution, question: Question) -> pb.WorkflowQueryResult:
+    result = _answer(execution, question)
+    if execution.handling.held and not result.error_message:
+        result.error_message = reserved.BEHIND
+    return result
+
+
+def _answer(execution: Execution, question: Question) -> pb.WorkflowQueryResult:
     if question.name.startswith(reserved.UPDATE):
         name = reserved.parse_update(question.name)[1]
         objection = execution.handling.objection(name, question.arguments or b"")
-        return _answered(payloads.encode(objection) if objection else b"")
+        accepted = pb.WorkflowQueryResult(result_type=pb.QUERY_RESULT_TYPE_ANSWERED)
+        return _answered(payloads.encode(objection)) if objection else accepted
     handlers = execution.kind.queries
     names = sorted([STACK_TRACE, QUERY_TYPES, *handlers])
     if question.name not in names:

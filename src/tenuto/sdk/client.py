@@ -2,12 +2,14 @@
 
 import base64
 import binascii
+import contextlib
+import copy
 import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from tenuto.blobs import open_blobs
+from tenuto.blobs import BlobError, open_blobs
 from tenuto.env import MINUTE, Env
 from tenuto.sdk import failures, interceptors, listing, payloads, starting
 from tenuto.sdk.activities import Activity
@@ -16,10 +18,11 @@ from tenuto.sdk.claims import Claims, ServerBlobs
 from tenuto.sdk.codec import Codec, Payloads
 from tenuto.sdk.handle import Handle
 from tenuto.sdk.interceptors import Headers, Interceptor, Step
+from tenuto.sdk.lanes import Lane
 from tenuto.sdk.leases import Leases
 from tenuto.sdk.schedules import Schedule
 from tenuto.sdk.workflows import Workflow
-from tenuto.wire import methods, pb
+from tenuto.wire import lanes, methods, pb
 from tenuto.wire.errors import BadRequest, WorkflowExists
 from tenuto.wire.link_client import LinkChannel
 from tenuto.wire.methods import Channel, Method
@@ -39,6 +42,9 @@ class Observer:
     def worker_started(self) -> None:
         pass
 
+    def worker_stopping(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
     def blocked(self, workflow_id: str, attempt: int, error: BaseException) -> None:
         pass
 
@@ -57,6 +63,9 @@ class AlreadyStarted(Exception):
     def __init__(self, message: str, handle: "Handle[Any, Any]") -> None:
         super().__init__(message)
         self.handle: Any = handle
+
+    def __reduce__(self) -> Any:
+        return type(self), (str(self), None)  # A handle belongs to one process.
 
 
 class Client:
@@ -88,9 +97,10 @@ class Client:
         self, workflow: Workflow[W, P, R], /, *args: P.args, **kwargs: P.kwargs
     ) -> "Handle[W, R]":
         """Start a run. Once this returns, the run survives any crash."""
-        request = self._request(workflow, args, kwargs)
+        plain = self._request(workflow, args, kwargs)
 
         async def start(headers: Headers) -> Handle[W, R]:
+            request = copy.copy(plain) if self.interceptors else plain  # They may call this again.
             interceptors.write_headers(request.header, headers)
             await self.codec.seal(request)
             if workflow.first_signal is None:
@@ -105,7 +115,7 @@ class Client:
             return Handle(self, workflow, request.workflow_id, response.run_id)
 
         handle: Handle[W, R] = await self.intercept(
-            "start", workflow.name, request.workflow_id, args, kwargs, start
+            "start", workflow.name, plain.workflow_id, args, kwargs, start
         )
         return handle
 
@@ -133,12 +143,20 @@ class Client:
         request = pb.ListWorkflowExecutionsRequest(domain=self.domain, query=query)
         async for page in self._pages(methods.LIST, request):
             for info in page.executions:
-                await self.codec.open(info.memo)
+                with contextlib.suppress(BlobError, payloads.PayloadError):  # It stays bytes.
+                    await self.codec.open(info.memo)
                 yield listing.run(info)
 
     async def count(self, query: str = "") -> int:
         request = pb.CountWorkflowExecutionsRequest(domain=self.domain, query=query)
         return (await self.call(methods.COUNT, request)).count
+
+    async def set_lane(self, workflow: Workflow[Any, ..., Any], lane: Lane) -> None:
+        """Set a workflow type's policy on the server, where it binds every client."""
+        Workflow.expect(workflow)
+        await self.call(
+            methods.SET_LANE, lanes.SetLane(self.domain, lanes.TYPE + workflow.name, lane.json)
+        )
 
     def schedule(self, id: str) -> Schedule:
         return Schedule(self, id)

@@ -122,7 +122,9 @@ class Codec:
     async def seal(self, message: Message, room: int = limits.PAYLOAD_BYTES) -> None:
         """Make a message's payloads ready for history, so that together they fit `room`."""
         found = [(getattr(*place), place) for place in _places(message)]
-        wrapped = [(await self._work(self._wrap, data), place) for data, place in found if data]
+        # With keys even no arguments are encrypted, so that a worker without them does not run.
+        found = [each for each in found if each[0] or self.is_secret]
+        wrapped = [(await self._work(self._wrap, data), place) for data, place in found]
         wrapped.sort(key=lambda each: -len(each[0]))
         size = sum(len(data) for data, _ in wrapped)
         for data, place in wrapped:
@@ -140,10 +142,14 @@ class Codec:
         await self.seal(payload := pb.Payload(data=data))
         return payload.data
 
-    async def open(self, message: Message) -> None:
+    async def open(self, message: Message) -> int:
+        """Returns the size of its payloads."""
+        size = 0
         for place in _places(message):
             if (data := getattr(*place)) is not (plain := await self.decode(data)):
                 setattr(*place, plain)
+            size += len(plain)
+        return size
 
     async def decode(self, data: bytes) -> bytes:
         """Raises `BlobError` or `PayloadError`."""

@@ -1,21 +1,17 @@
 """What workflow code asks for. A command becomes a decision, and is matched with its event."""
 
 import asyncio
-import zlib
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tenuto.sdk.activities import Activity
+from tenuto.sdk.failures import Report
 from tenuto.sdk.interceptors import Headers, write_headers
 from tenuto.wire import pb
 from tenuto.wire.values import attributes, duration, span
 
 Outcome = tuple[bool, bytes]
 """Whether an activity succeeded, and its result or else its failure's report."""
-
-
-def checksum(data: bytes) -> str:
-    return f"{zlib.crc32(data):x}"
 
 
 @dataclass(slots=True, eq=False)
@@ -268,6 +264,9 @@ class Close(Command):
             return event.result.data, self.data
         if isinstance(event, pb.WorkflowExecutionContinuedAsNewEventAttributes) and self.next_run:
             return event.input.data, self.data
+        if isinstance(event, pb.WorkflowExecutionFailedEventAttributes):
+            theirs, ours = (Report.parse("", data) for data in (event.failure.details, self.data))
+            return (theirs.message, theirs.details), (ours.message, ours.details)
         return None
 
     def __str__(self) -> str:

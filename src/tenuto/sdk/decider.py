@@ -20,6 +20,7 @@ from tenuto.sdk.execution import Execution, Rules
 from tenuto.sdk.local import Known, LocalActivities
 from tenuto.sdk.registry import Registry
 from tenuto.sdk.replay import Replay
+from tenuto.sdk.run_cache import RunCache
 from tenuto.wire import limits, methods, pb, reserved
 from tenuto.wire.errors import ApiError, CloseRefused, DecisionRejected, NotFound, TooLarge
 from tenuto.wire.messages import DecisionTask, Question
@@ -56,10 +57,9 @@ class Decider:
         self._registry = registry
         self._rules = rules
         self._codec = client.codec
-        self._capacity = cached
         self._at_once = at_once
         self._threads = asyncio.Semaphore(at_once)
-        self._cache: OrderedDict[str, Replay] = OrderedDict()
+        self._cache = RunCache(cached)
         self._unrecorded: OrderedDict[str, Known] = OrderedDict()
         self._staying = pb.RespondDecisionTaskCompletedRequest(
             identity=client.identity,
@@ -71,8 +71,7 @@ class Decider:
         ).SerializeToString()
 
     def close(self) -> None:
-        while self._cache:
-            self._cache.popitem()[1].execution.close()
+        self._cache.close()
 
     async def work(self, first: DecisionTask, unfinished: list[bytes]) -> None:
         """Answer a task and those that its answers bring. If cancelled, note the one in hand."""
@@ -87,7 +86,7 @@ class Decider:
         replay = None
         try:
             while True:
-                replay = self._usable(replay or self._cache.pop(run_id, None), task, local)
+                replay = self._usable(replay or self._cache.take(run_id), task, local)
                 execution = replay.execution
                 await self._read(replay, task)
                 execution.is_long = (
@@ -103,7 +102,8 @@ class Decider:
                 if execution.closed:
                     self._client.observer.closing(task, execution.kind, self._rules)
                 if not (request.force_create_new_decision_task or execution.closed or task.attempt):
-                    self._keep(run_id, replay)  # Now: the next task may overtake the reply.
+                    # Now, since the next task may overtake the reply.
+                    self._cache.keep(run_id, replay, task.history_size + replay.fetched)
                     replay = None
                 try:
                     following = await self._complete(request)
@@ -145,7 +145,7 @@ class Decider:
         replay = None
         try:
             question = Question(question.name, await self._codec.decode(question.arguments or b""))
-            cached = self._cache.get(task.run_id)
+            cached = self._cache.peek(task.run_id)
             is_sticky = not task.history
             if is_sticky and cached is not None and cached.decided_id == task.previous_started_id:
                 result = answers.answer(cached.execution, question)
@@ -188,13 +188,6 @@ class Decider:
                 f"It has: {', '.join(self._registry.workflows)}."
             )
         return Replay(Execution(kind, task.workflow_id, self._rules))
-
-    def _keep(self, run_id: str, replay: Replay) -> None:
-        if other := self._cache.pop(run_id, None):
-            other.execution.close()
-        self._cache[run_id] = replay
-        if len(self._cache) > self._capacity:
-            self._cache.popitem(last=False)[1].execution.close()
 
     async def _read(self, replay: Replay, task: DecisionTask) -> None:
         """Replay up to the task's started event, or for a query to the end."""
@@ -293,6 +286,12 @@ class Decider:
             await self._codec.seal(held, _HELD_BYTES)
             header = getattr(request.decisions[-1], _CONTINUE).header
             header.fields[reserved.CARRIED_SIGNALS].data = held.SerializeToString()
+        elif execution.closed and (dropped := len(execution.handling.held)):
+            log.warning(
+                "Workflow %r ended with %d signals that came after its drain.",
+                task.workflow_id,
+                dropped,
+            )
         return request
 
     async def _add_answers(

@@ -27,7 +27,6 @@ from tenuto.sdk.commands import (
     Outcome,
     Schedule,
     StartTimer,
-    checksum,
 )
 from tenuto.sdk.failures import ActivityError, Failure, Report, ReportedFailure
 from tenuto.sdk.handling import Handling
@@ -35,6 +34,7 @@ from tenuto.sdk.interceptors import Headers, Interceptor, Step
 from tenuto.sdk.loop import Observer, Timer, WorkflowLoop
 from tenuto.sdk.peers import Peers
 from tenuto.sdk.registry import WorkflowType
+from tenuto.sdk.watchdog import Stuck
 from tenuto.wire import pb
 from tenuto.wire.values import FOREVER
 
@@ -93,7 +93,8 @@ class Execution:
         self.closed = False
         self.deferring = False
         self.spoiled = False
-        self.ended_at_once = False  # Before the signals of its first decision reached it.
+        self.is_beginning = False  # The signals of its first decision have yet to reach it.
+        self.ended_at_once = False  # Before they did.
         self.instance: Any = None
         self._main: asyncio.Task[None] | None = None
         self._fresh: dict[object, Command] = {}  # Of this step, where they can still be taken back.
@@ -123,7 +124,7 @@ class Execution:
     # What history says.
 
     def begin(
-        self, before: Sequence[Callable[[], None]], after: Sequence[Callable[[], None]]
+        self, data: bytes, before: Sequence[Callable[[], None]], after: Sequence[Callable[[], None]]
     ) -> None:
         """Start the code, between deliveries. Those `after` reach it at its first wait."""
         owner = self.kind.workflow.owner
@@ -132,11 +133,14 @@ class Execution:
             self.loop.call_soon(lambda: setattr(self, "instance", owner()))
         for deliver in before:
             deliver()
-        main = self.loop.start(self._run(self.started.input.data))
+        main = self.loop.start(self._run(data))
         if after:
             self.loop.call_soon(lambda: setattr(self, "ended_at_once", main.done()))
         for deliver in after:
             deliver()
+        if after:
+            self.is_beginning = True
+            self.loop.call_soon(setattr, self, "is_beginning", False)
         self._main = main
         if self._cancel_requested:
             self.loop.call_soon(main.cancel)  # The code can handle it at its first wait.
@@ -153,6 +157,11 @@ class Execution:
 
     def signal(self, event: pb.WorkflowExecutionSignaledEventAttributes) -> None:
         self.handling.deliver(event)
+
+    def fire(self, timer: Timer) -> None:
+        """What came before it has its full effect first, or a timeout would overtake an answer."""
+        self.loop.run_until_idle()
+        self.loop.fire(timer)
 
     def become(self, run_id: str) -> None:
         self.run_id = run_id
@@ -238,25 +247,26 @@ class Execution:
         self, activity: Activity[..., Any], args: Any, kwargs: Any
     ) -> Coroutine[Any, Any, Any]:
         data, site = activity.shape.encode_arguments(args, kwargs), self.site()
+        given = interceptors.arguments(args, kwargs) if kwargs else args
+        checksum = payloads.fingerprint(given, data) if activity.settings.local else ""
         if not self.rules.interceptors:
-            return self._call_activity(activity, data, site, self.headers)
-        work = functools.partial(self._call_activity, activity, data, site)
-        given = interceptors.arguments(args, kwargs)
+            return self._call_activity(activity, data, checksum, site, self.headers)
+        work = functools.partial(self._call_activity, activity, data, checksum, site)
         return self.intercept("call_activity", activity.name, given, work)
 
     def call_child(self, workflow: Any, args: Any, kwargs: Any) -> Coroutine[Any, Any, Any]:
         return self.peers.execute(self.peers.start(workflow, args, kwargs))
 
     async def _call_activity(
-        self, activity: Activity[..., Any], data: bytes, site: str, headers: Headers
+        self, activity: Activity[..., Any], data: bytes, checksum: str, site: str, headers: Headers
     ) -> Any:
         future: asyncio.Future[bytes | Report] = asyncio.Future(loop=self.loop)
         if activity.settings.local:
             self._local_count += 1
-            alike = (activity.name, checksum(data))
+            alike = (activity.name, checksum)
             seen = self._occurrences[alike] = self._occurrences.get(alike, -1) + 1
             call = Call(
-                str(self._local_count), activity, data, future, headers, site, alike[1], seen
+                str(self._local_count), activity, data, future, headers, site, checksum, seen
             )
             self.local_calls[call.id] = call
             self.unstarted.append(call)
@@ -291,7 +301,7 @@ class Execution:
             self.ask(CancelTimer(timer.id))
 
     def crash(self, error: BaseException) -> None:
-        if self._ending is not None or self._bug is not None:
+        if self._ending is not None or self._bug is not None or isinstance(error, Stuck):
             return
         if failure := failures.deliberate(error):
             wire = failures.to_wire(failure, final=not isinstance(failure, ReportedFailure))
@@ -309,6 +319,7 @@ class Execution:
                 args, kwargs = workflow.shape.decode_arguments(data)
             except payloads.PayloadError as error:
                 raise Failure(str(error)) from None  # No deploy can mend the caller's input.
+            del data  # It may be large, and this frame lives as long as the run.
             run = workflow.function
             if workflow.owner is not None:
                 run = functools.partial(run, self.instance)
@@ -325,5 +336,7 @@ class Execution:
                 self.end(Close())
             else:
                 self.crash(error)
-        except (Exception, SystemExit) as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             self.crash(error)

@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 import msgspec
 
 from tenuto.sdk import payloads
-from tenuto.wire import limits, pb
+from tenuto.wire import lanes, limits, pb
 
 FINAL = "tenuto.Failure"
 """The reason of every failure that must not be retried."""
@@ -25,6 +25,10 @@ class Failure(Exception):
     def __init__(self, message: str = "", details: Any = None) -> None:
         super().__init__(message)
         self.details = details
+
+    def __reduce__(self) -> Any:
+        """So that its kinds, whatever their constructors take, can leave a process pool."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class Report(msgspec.Struct, omit_defaults=True):
@@ -114,7 +118,9 @@ class ActivityError(ReportedFailure):
         self.activity = activity
 
 
-Status = Literal["failed", "cancelled", "terminated", "timed out", "not started", "not reached"]
+Status = Literal[
+    "failed", "cancelled", "terminated", "timed out", "not started", "not reached", "discarded"
+]
 
 
 class WorkflowError(ReportedFailure):
@@ -125,6 +131,10 @@ class WorkflowError(ReportedFailure):
         super().__init__(f"Workflow {workflow_id!r} {verb}", report, "workflow")
         self.workflow_id = workflow_id
         self.status = status
+
+
+class Discarded(WorkflowError):
+    """Its lane did not admit the run, so none of its code ran. `message` says who was ahead."""
 
 
 class UpdateError(ReportedFailure):
@@ -143,6 +153,13 @@ class SessionError(Failure):
 def closing_error(workflow_id: str, event: Any) -> WorkflowError:
     """From the event that closed a run without a result, or that told its parent so."""
     kind = type(event).__name__.removesuffix("EventAttributes").rpartition("Execution")[2]
+    if kind == "Failed" and event.failure.reason.startswith(lanes.DISCARDED):
+        why = event.failure.reason.removeprefix(lanes.DISCARDED)
+        return Discarded(workflow_id, "discarded", Report("", f"lane {why}"))
+    if kind == "Canceled":
+        return WorkflowError(
+            workflow_id, "cancelled", Report("", event.details.data.decode(errors="replace"))
+        )
     if kind == "Failed":
         report = Report.parse(event.failure.reason, event.failure.details)
         return WorkflowError(workflow_id, "failed", report)
@@ -154,6 +171,5 @@ def closing_error(workflow_id: str, event: Any) -> WorkflowError:
 
 _STATUSES: dict[str, Status] = {
     "Terminated": "terminated",
-    "Canceled": "cancelled",
     "TimedOut": "timed out",
 }

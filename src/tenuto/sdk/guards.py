@@ -18,6 +18,7 @@ _FORBIDDEN = {
     "_thread.start_joinable_thread": "start a thread",
     "subprocess.Popen": "start a process",
     "os.system": "start a process",
+    "os.posix_spawn": "start a process",
     "os.fork": "start a process",
 }
 _EXCUSED = ("logging", "importlib", "_frozen_importlib", "bdb", "pydevd", "_pydevd_bundle")

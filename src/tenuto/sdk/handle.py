@@ -107,10 +107,7 @@ class Handle(Generic[W_co, R_co]):
 
     async def describe(self) -> Description:
         client = self._client
-        request = pb.DescribeWorkflowExecutionRequest(
-            domain=client.domain, workflow_execution={"workflow_id": self.id}
-        )
-        response, blocked = await client.call(methods.DESCRIBE, request), None
+        response, blocked = await self._describe(), None
         await client.codec.open(response)
         if response.pending_decision.attempt:
             run_id = response.workflow_execution_info.workflow_execution.run_id
@@ -119,6 +116,12 @@ class Handle(Generic[W_co, R_co]):
                 await client.codec.open(failure)
                 blocked = listing.summary(failure)
         return listing.description(response, blocked)
+
+    async def _describe(self) -> pb.DescribeWorkflowExecutionResponse:
+        request = pb.DescribeWorkflowExecutionRequest(
+            domain=self._client.domain, workflow_execution={"workflow_id": self.id}
+        )
+        return await self._client.call(methods.DESCRIBE, request)
 
     async def history(self) -> bytes:
         """The current run's events, in the JSON that Cadence's tools export and replay."""
@@ -133,7 +136,8 @@ class Handle(Generic[W_co, R_co]):
 
         `to` is its first or last completed decision, or the id of an event that ends one.
         """
-        client, run_id = self._client, (await self.describe()).run_id
+        client = self._client
+        run_id = (await self._describe()).workflow_execution_info.workflow_execution.run_id
         if not isinstance(to, int):
             if to not in ("first", "last"):
                 raise ValueError(f'Reset to "first", "last" or an event id, not {to!r}.')

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
+from types import UnionType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -61,7 +62,7 @@ class Query(Definition, Generic[W_contra, P, R_co]):
 
     @classmethod
     def named(
-        cls, name: str, *, returns: "type[Returned] | None" = None
+        cls, name: str, *, returns: "type[Returned] | UnionType | None" = None
     ) -> "Query[Any, ..., Returned]":
         return cast("Query[Any, ..., Returned]", cls._named(name, returns))
 
@@ -89,7 +90,7 @@ class Update(Definition, Generic[W_contra, P, R_co]):
 
     @classmethod
     def named(
-        cls, name: str, *, returns: "type[Returned] | None" = None
+        cls, name: str, *, returns: "type[Returned] | UnionType | None" = None
     ) -> "Update[Any, ..., Returned]":
         return cast("Update[Any, ..., Returned]", cls._named(name, returns))
 

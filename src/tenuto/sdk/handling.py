@@ -18,24 +18,26 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+SESSION_SIGNAL = "tenuto-session-"
+
 _Signaled = pb.WorkflowExecutionSignaledEventAttributes
 _WITHIN: contextvars.ContextVar[object] = contextvars.ContextVar("handler", default=None)
 
 
 class Handling:
-    __slots__ = ("_execution", "_running", "draining", "expected", "held")
+    __slots__ = ("_execution", "draining", "expected", "held", "running")
 
     def __init__(self, execution: "Execution") -> None:
         self.draining = False
         self.held: list[_Signaled] = []  # What came once it was draining.
         self.expected: dict[str, Callable[[bytes], None]] = {}  # Signals for the SDK itself.
         self._execution = execution
-        self._running: dict[object, str] = {}
+        self.running: dict[object, str] = {}
 
-    def others_than_this(self) -> Callable[[], list[str]]:
-        """Lists the handlers that have begun and not ended, besides the one that asks now."""
-        this = _WITHIN.get()
-        return lambda: [name for key, name in self._running.items() if key is not this]
+    def drain(self) -> None:
+        """Start no more handlers. One that asks for this no longer counts as running."""
+        self.draining = True
+        self.running.pop(_WITHIN.get(), None)
 
     def deliver(self, event: _Signaled) -> None:
         self._execution.loop.start(self._handle(event))
@@ -61,13 +63,15 @@ class Handling:
         else:
             _WITHIN.set(key := object())
             is_update = name.startswith(reserved.UPDATE)
-            self._running[key] = reserved.parse_update(name)[1] if is_update else name
+            self.running[key] = reserved.parse_update(name)[1] if is_update else name
             try:
                 await (self._update if is_update else self._signal)(name, event.input.data)
-            except (Exception, SystemExit) as error:
+            except (KeyboardInterrupt, GeneratorExit, asyncio.CancelledError):
+                raise
+            except BaseException as error:
                 self._execution.crash(error)
             finally:
-                del self._running[key]
+                self.running.pop(key, None)
 
     async def _signal(self, name: str, data: bytes) -> None:
         execution = self._execution
@@ -75,6 +79,8 @@ class Handling:
             handler = _find(execution.kind.signals, name, "signal", execution)
             args, kwargs = handler.shape.decode_arguments(data)
         except payloads.PayloadError as error:
+            if name.startswith(SESSION_SIGNAL):  # For a session that is over.
+                return
             # Blocking the run would let one mistyped signal stop it for good.
             log.warning("Skipped signal %r to workflow %r: %s", name, execution.workflow_id, error)
         else:

@@ -49,9 +49,9 @@ async def feed(
                 await codec.open(event)
         batch.append(event)
         if len(fetching) == _FETCHES_AT_ONCE:
-            await asyncio.gather(*map(codec.open, fetching))
+            replay.fetched += sum(await asyncio.gather(*map(codec.open, fetching)))
             replay.feed(batch, last_id)
             batch, fetching = [], []
     if fetching:
-        await asyncio.gather(*map(codec.open, fetching))
+        replay.fetched += sum(await asyncio.gather(*map(codec.open, fetching)))
     replay.feed(batch, last_id)

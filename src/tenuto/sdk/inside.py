@@ -163,6 +163,8 @@ def should_continue_as_new() -> bool:
     """Whether the run's history has grown long. It stays far below the limits when this turns."""
     execution = current("should_continue_as_new")
     recorded, notes = execution.recorded, execution.notes
+    if execution.is_beginning:  # Or a large backlog would pass from run to run for ever.
+        return False
     if LONG_HISTORY not in notes and (
         execution.is_long if recorded is None else LONG_HISTORY in recorded
     ):
@@ -174,9 +176,8 @@ def should_continue_as_new() -> bool:
 async def drain() -> None:
     """Wait for the handlers that are running. Later signals and updates are for the next run."""
     execution = current("drain")
-    execution.handling.draining = True
-    mine = execution.handling.others_than_this()
-    await wait_until(lambda: not mine())
+    execution.handling.drain()
+    await wait_until(lambda: not execution.handling.running)
 
 
 async def continue_as_new(
@@ -188,16 +189,17 @@ async def continue_as_new(
     """
     execution = current("continue_as_new")
     Workflow.expect(workflow)
+    workflow.settings.refuse("the next run", "lane")
     if workflow.first_signal or workflow.id not in ("", execution.workflow_id):
         raise ValueError("The next run keeps the workflow's id, and cannot start with a signal.")
-    if running := execution.handling.others_than_this()():
+    execution.handling.drain()
+    if running := list(execution.handling.running.values()):
         error = RuntimeError(
             f"{sites.here()} continues as new while the handler {running[0]} is running, whose "
             "work would be lost. First `await tenuto.drain()`."
         )
         execution.crash(error)
         raise error
-    execution.handling.draining = True
     data = workflow.shape.encode_arguments(args, kwargs)
     execution.end(Close(data, next_run=_next_run(execution, workflow, data), site=execution.site()))
     await asyncio.get_running_loop().create_future()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tenuto.sdk import payloads
 from tenuto.sdk.failures import Report
-from tenuto.wire import pb
+from tenuto.wire import lanes, pb
 from tenuto.wire.values import instant, to_datetime
 
 RunStatus = Literal[
@@ -43,6 +43,9 @@ class Description(Run):
     history_length: int
     activities: list[PendingActivity]
     children: list[str]
+    place: int | None
+    """From 1, while it waits in a lane."""
+
     blocked: str | None
     """Why its decisions keep failing, if they do."""
 
@@ -88,5 +91,6 @@ def description(response: pb.DescribeWorkflowExecutionResponse, blocked: str | N
         history_length=info.history_length,
         activities=activities,
         children=children,
+        place=int(info.partition_config.get(lanes.PLACE, 0)) or None,
         blocked=blocked,
     )

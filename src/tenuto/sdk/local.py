@@ -162,7 +162,7 @@ class LocalActivities:
             await (self._env.wait(ended, timeout) if timeout else ended)
         finally:
             me.cancelled = not work.done()
-        return work.result() if work.done() else None
+        return work.result() if work.done() and not work.cancelled() else None
 
 
 def _key(call: Call) -> _Key:

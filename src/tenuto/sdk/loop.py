@@ -99,19 +99,13 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
         self.conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
 
     def run_until_idle(self, also: Callable[[], object] | None = None) -> None:
-        outer, hooks, ready = asyncio._get_running_loop(), sys.get_asyncgen_hooks(), self._ready
+        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         asyncio._set_running_loop(self)
         sys.set_asyncgen_hooks(self._generators.append, None)
         stint = Stint()
         try:
-            if also:
-                also()
-            while ready or (self.conditions and self._meet_conditions()):
-                handle = ready.popleft()
-                if not handle.cancelled():
-                    handle._run()
-                if stint.overdue:
-                    break
+            self._spin(stint, also)
+            stint.end()  # `Stuck` may come at any point up to the end of this.
         except Stuck:
             pass
         finally:
@@ -119,7 +113,16 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
             sys.set_asyncgen_hooks(*hooks)
             asyncio._set_running_loop(outer)
         if stint.overdue:
-            self.host.crash(RuntimeError(stint.overdue))
+            self.host.crash(stint.error(", ".join(sites.waiting_at(self.tasks)[:5])))
+
+    def _spin(self, stint: Stint, also: Callable[[], object] | None) -> None:
+        ready = self._ready
+        if also:
+            also()
+        while (ready or (self.conditions and self._meet_conditions())) and not stint.overdue:
+            handle = ready.popleft()
+            if not handle.cancelled():
+                handle._run()
 
     def _meet_conditions(self) -> bool:
         for waiter, is_met in list(self.conditions.items()):
@@ -136,9 +139,11 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
         asyncio._set_running_loop(Observer(self))
         stint = Stint()
         try:
-            return read()
+            value = read()
+            stint.end()
+            return value
         except Stuck:
-            raise RuntimeError(stint.overdue) from None
+            raise stint.error("") from None
         finally:
             stint.end()
             asyncio._set_running_loop(outer)
@@ -229,7 +234,7 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         if "handle" in context:
-            if not self._closed and not isinstance(context["exception"], Stuck):
+            if not self._closed:
                 self.host.crash(context["exception"])
         elif "exception" in context:  # From the garbage collector, which must not affect the run.
             log.error("%s", context["message"], exc_info=context.get("exception"))

@@ -8,6 +8,7 @@ import functools
 import inspect
 import json
 import typing
+import zlib
 from collections.abc import Callable, Mapping
 from inspect import Parameter
 from typing import Any
@@ -32,6 +33,7 @@ def _load_model(kind: Any, value: Any) -> Any:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_dump_model).encode
+_in_order = msgspec.json.Encoder(enc_hook=lambda m: m.model_dump(), order="deterministic").encode
 _split = msgspec.json.Decoder(msgspec.Raw).decode_lines
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -47,11 +49,20 @@ def _refuse_non_finite(plain: Any) -> None:
 def encode(value: Any) -> bytes:
     try:
         data = _encode(value)
-        if value is not None and b"null" in data:  # That is also how NaN and infinity come out.
+        # NaN and infinity come out as null too.
+        if not isinstance(value, str | bytes | None) and b"null" in data:
             _refuse_non_finite(msgspec.to_builtins(value, str_keys=True, enc_hook=lambda _: None))
         return data
     except (TypeError, ValueError, RecursionError) as error:
         raise PayloadError(f"Cannot send this value: {error}.") from None
+
+
+def fingerprint(values: tuple[Any, ...], data: bytes) -> str:
+    """Of arguments that were encoded as `data`. Sets come out in another order in each process."""
+    if b"[" in data:
+        with contextlib.suppress(TypeError):  # Some keys cannot be sorted.
+            data = _in_order(values)
+    return f"{zlib.crc32(data):x}"
 
 
 _JAVA_INLINE = b"\x00"

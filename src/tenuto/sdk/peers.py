@@ -21,7 +21,7 @@ P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 W_co = TypeVar("W_co", covariant=True)
 
-_NOT_OPEN = Report("", "it is not open, or can take no more signals")
+_NOT_OPEN = Report("", "it is not open, can take no more signals, or is the sender itself")
 _ID_IN_USE = Report("", "its id is in use")
 
 

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from tenuto.blobs import BlobError
 from tenuto.env import SECOND
-from tenuto.sdk import failures, interceptors, running
+from tenuto.sdk import interceptors, running
 from tenuto.sdk.activities import Activity
 from tenuto.sdk.client import Client
 from tenuto.sdk.context import CompleteLater, CurrentActivity
@@ -16,12 +17,13 @@ from tenuto.sdk.interceptors import Interceptor
 from tenuto.sdk.payloads import PayloadError
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import ApiError, NotFound
-from tenuto.wire.messages import ActivityTask, Lease, Tokens
-from tenuto.wire.values import FOREVER, span
+from tenuto.wire.messages import ActivityTask, Decline, Lease, Tokens
+from tenuto.wire.values import FOREVER, grown, span
 
 log = logging.getLogger(__name__)
 
 _REPORT_INTERVAL = SECOND
+_LAST_UPLOAD = 20 * SECOND
 
 
 class Place(Protocol):
@@ -66,16 +68,23 @@ class Performer:
         name = scheduled.activity_type.name
         activity = self._activities.get(name)
         if activity is None:
-            lack = LookupError(f"This worker has no activity {name!r}.")
-            log.error("%s Handing it back.", lack)
-            client.observer.blocked(task.workflow_id, task.attempt, lack)
-        if activity is None or (self._resource and not self._resource.admits(scheduled.header)):
-            await client.call(methods.DECLINE, Tokens([task.token]))
-            return
+            return await self._decline(task, LookupError(f"This worker has no activity {name!r}."))
+        if self._resource and not self._resource.admits(scheduled.header):
+            await client.call(methods.DECLINE, Decline(task.token, "Its session is not open here."))
+            return None
+        data, progress = scheduled.input.data, task.heartbeat_details or b""
+        if progress or client.codec.may_be_sealed(data):
+            try:
+                data, progress = (
+                    await client.codec.decode(data),
+                    await client.codec.decode(progress),
+                )
+            except (BlobError, PayloadError) as error:
+                return await self._decline(task, error)
 
         headers, call = interceptors.read_headers(scheduled), scheduled.activity_id
         me = CurrentActivity(name, task.workflow_id, task.run_id, call, headers, task.attempt + 1)
-        me._token, me._on_report = task.token, self._reported
+        me._token, me._on_report, me._progress = task.token, self._reported, progress
         me.resource = self._resource.name if self._resource else None
         work: Any = asyncio.current_task()
         verdicts: list[Lease] = []
@@ -86,57 +95,77 @@ class Performer:
             work.cancel()
 
         self._held[task.token] = interrupt
+        # The server times the try out by its own clock. This only stops the work.
+        timeout = span(scheduled.start_to_close_timeout)
+        timeout = timeout if timeout < FOREVER else 0
         outcome: running.Result = None
         try:
-            data = scheduled.input.data
-            if task.heartbeat_details or client.codec.may_be_sealed(data):
-                data = await client.codec.decode(data)
-                me._progress = await client.codec.decode(task.heartbeat_details or b"")
-            # The server times the try out by its own clock. This only stops the work.
-            timeout = span(scheduled.start_to_close_timeout)
-            timeout = timeout if timeout < FOREVER else 0
             outcome = await running.attempt(
                 activity, data, client.env, me, timeout, self._interceptors
             )
-        except (BlobError, PayloadError) as error:
-            outcome = failures.to_wire(error, final=False)
         except asyncio.CancelledError:
             if not verdicts or work.uncancel():  # The worker is stopping.
                 raise
         finally:
-            me._on_report = None
+            self._held[task.token] = me._on_report = None
             if reporter := self._reporters.pop(me, None):
                 reporter.cancel()
             is_unsent = me in self._unsent
             self._unsent.discard(me)
-        self._held[task.token] = None
-        if (reporter or is_unsent) and not isinstance(outcome, bytes):
-            await self._send_progress(me)  # For the next attempt.
-        await self._respond(task.token, outcome, is_cancelled=verdicts == ["cancel"])
+            if (reporter or is_unsent) and not isinstance(outcome, bytes):
+                await self._send_progress(me)  # For the next attempt.
+        return await self._respond(task, outcome, is_cancelled=verdicts == ["cancel"])
 
-    async def _respond(self, token: bytes, outcome: running.Result, *, is_cancelled: bool) -> None:
+    async def _decline(self, task: ActivityTask, error: Exception) -> None:
+        """That is no try: another worker, or this one after a fix, may be able to run it."""
+        log.error("Handing back an activity of %r: %s", task.workflow_id, error)
+        self._client.observer.blocked(task.workflow_id, task.attempt, error)
+        await self._client.call(methods.DECLINE, Decline(task.token, str(error)[:2000]))
+
+    async def _respond(
+        self, task: ActivityTask, outcome: running.Result, *, is_cancelled: bool
+    ) -> None:
         client = self._client
-        signed: dict[str, Any] = {"task_token": token, "identity": client.identity}
-        try:
-            if isinstance(outcome, bytes):
-                completed = pb.RespondActivityTaskCompletedRequest(**signed)
-                passes = client.codec.passes(len(outcome))
-                completed.result.data = outcome if passes else await client.codec.encode(outcome)
-                await client.call(methods.COMPLETE_ACTIVITY, completed, patience=None)
-            elif isinstance(outcome, pb.Failure):
-                failed = pb.RespondActivityTaskFailedRequest(failure=outcome, **signed)
-                await client.codec.seal(failed)
-                await client.call(methods.FAIL_ACTIVITY, failed, patience=None)
-            elif isinstance(outcome, CompleteLater):
-                await client.call(methods.DETACH, Tokens([token]), patience=None)
-            elif is_cancelled:
-                canceled = pb.RespondActivityTaskCanceledRequest(**signed)
-                await client.call(methods.CANCEL_ACTIVITY, canceled, patience=None)
-        except (BlobError, PayloadError) as error:  # It holds nothing of the user's, so goes plain.
-            log.error("Cannot store an activity's outcome: %s", error)
-            failure = failures.to_wire(error, final=isinstance(error, PayloadError))
-            failed = pb.RespondActivityTaskFailedRequest(failure=failure, **signed)
+        signed: dict[str, Any] = {"task_token": task.token, "identity": client.identity}
+        if isinstance(outcome, bytes):
+            completed = pb.RespondActivityTaskCompletedRequest(**signed)
+            passes = client.codec.passes(len(outcome))
+            completed.result.data = outcome if passes else await self._seal(task, outcome)
+            await client.call(methods.COMPLETE_ACTIVITY, completed, patience=None)
+        elif isinstance(outcome, pb.Failure):
+            outcome.details = await self._seal(task, outcome.details)
+            failed = pb.RespondActivityTaskFailedRequest(failure=outcome, **signed)
             await client.call(methods.FAIL_ACTIVITY, failed, patience=None)
+        elif isinstance(outcome, CompleteLater):
+            await client.call(methods.DETACH, Tokens([task.token]), patience=None)
+        elif is_cancelled:
+            canceled = pb.RespondActivityTaskCanceledRequest(**signed)
+            await client.call(methods.CANCEL_ACTIVITY, canceled, patience=None)
+
+    async def _seal(self, task: ActivityTask, data: bytes) -> bytes:
+        """The work is done, so wait out a store's outage, and for a while the worker's stop."""
+        client, work = self._client, asyncio.current_task()
+
+        async def persist() -> bytes:
+            for tries in itertools.count():
+                try:
+                    return await client.codec.encode(data)
+                except BlobError as error:
+                    log.error("Cannot store an outcome for %r yet: %s", task.workflow_id, error)
+                    client.observer.blocked(task.workflow_id, tries, error)
+                await client.env.sleep(grown(SECOND // 4, 2, tries, 10 * SECOND))
+                if not await client.leases.still_held([task]):
+                    break
+            raise NotFound("The activity is over.")
+
+        sealing = asyncio.create_task(persist())
+        while not sealing.done():
+            try:
+                await asyncio.wait([sealing])
+            except asyncio.CancelledError:
+                client.env.clock.call_later(_LAST_UPLOAD, sealing.cancel)
+                cast("asyncio.Task[None]", work).uncancel()
+        return sealing.result()
 
     def _reported(self, activity: CurrentActivity) -> None:
         """On any thread."""
@@ -160,4 +189,4 @@ class Performer:
         request = pb.RecordActivityTaskHeartbeatRequest(task_token=activity._token)
         with contextlib.suppress(ApiError, BlobError, PayloadError):  # A retry then does more.
             request.details.data = await client.codec.encode(activity._progress or b"")
-            await client.call(methods.HEARTBEAT, request)
+            await client.call(methods.HEARTBEAT, request, patience=0)

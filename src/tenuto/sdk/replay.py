@@ -9,11 +9,12 @@ from tenuto.sdk.commands import Call, Local, Schedule, Send, subject_of
 from tenuto.sdk.execution import Execution
 from tenuto.sdk.failures import TIMED_OUT, Report
 from tenuto.wire import pb
-from tenuto.wire.values import instant
+from tenuto.wire.values import instant, recast
 
 SIDE_EFFECT, VERSION, LONG_HISTORY = "SideEffect", "Version", "HistoryIsLong"
 """Marker names. The first two go on with a colon, and a number or the name of the change."""
 
+_ORDER_CHECKS = 100
 _STARTED = "decision_task_started_event_attributes"
 _COMPLETED = "decision_task_completed_event_attributes"
 _MARKER = "marker_recorded_event_attributes"
@@ -36,12 +37,15 @@ class Replay:
         self.event_id = 0
         self.decided_id = 0  # The started event of the last decision that the code made.
         self.signal_count = 0
+        self.fetched = 0  # Bytes from blobs, which the code may be holding.
         self.sent = 0  # How many commands that decision had.
         self._checks_end = checks_end
         self._exact = exact
         self._started: pb.HistoryEvent | None = None
         self._ahead: list[pb.HistoryEvent] | None = None  # A completed decision's events so far.
+        self._checks = 0
         self._at = 0  # The event being handled.
+        self._input = b""
         self._has_begun = self._began_with_signal = False
         self._signals: list[Callable[[], None]] = []
         self._inbox: list[Callable[[], None]] = []
@@ -123,13 +127,18 @@ class Replay:
         ended without them, they go first too.
         """
         execution, signals, first = self.execution, self._signals, self._began_with_signal
-        self._has_begun, self._signals = True, []
-        execution.begin(signals[:first], signals[first:])
+        data, self._input, self._has_begun, self._signals = self._input, b"", True, []
+        execution.begin(data, signals[:first], signals[first:])
         execution.step()
         if execution.ended_at_once:
-            execution.start_over()
-            execution.begin(signals, ())
-            execution.step()
+            try:
+                execution.start_over()
+                execution.begin(data, signals, ())
+                execution.step()
+            except Exception:  # Its handlers need what `run` sets up.
+                execution.start_over()
+                execution.begin(data, signals[:first], signals[first:])
+                execution.step()
 
     def _stopped(self, _: object) -> None:
         """A query of a run that was stopped from outside sees the events that it never got to."""
@@ -187,13 +196,20 @@ class Replay:
     ) -> None:
         """An input may change with a deploy. But if it is another call's, the order has changed."""
         name = call.activity.name
-        if any(other.activity.name == name and fits(other) for other in calls.values()):
+        if self._may_check() and any(
+            other.activity.name == name and fits(other) for other in calls.values()
+        ):
             raise self._mismatch(f"activity {name!r}", _REORDERED, call.site)
+
+    def _may_check(self) -> bool:
+        """Each check reads all that is pending, and a deploy may have changed every input."""
+        self._checks += 1
+        return self._checks <= _ORDER_CHECKS
 
     def _check_send_order(self, send: Send, event: Any) -> None:
         data = event.input.data if send.data else b""
         others = (each for each in self.execution.commands if each.matches(event))
-        if data != send.data and any(other.data == data for other in others):
+        if data != send.data and self._may_check() and any(other.data == data for other in others):
             raise self._mismatch(send.subject, _REORDERED, send.site)
 
     def _note(self, event: Any) -> None:
@@ -247,8 +263,9 @@ class Replay:
             execution.settle_local(call, outcome)
 
     def _workflow_started(self, event: pb.WorkflowExecutionStartedEventAttributes) -> None:
-        self.execution.started = started = pb.WorkflowExecutionStartedEventAttributes()
-        started.CopyFrom(event)  # A part of a page would keep the whole page in memory.
+        # A copy, since a part of a page would keep the whole page in memory.
+        self.execution.started = recast(event, type(event), input=None)
+        self._input = event.input.data
         self.execution.run_id = event.original_execution_run_id
 
     def _decision_ended(self, event: Any) -> None:
@@ -266,7 +283,7 @@ class Replay:
 
     def _timer_fired(self, event: pb.TimerFiredEventAttributes) -> None:
         if timer := self.execution.timers.pop(event.timer_id, None):
-            self._inbox.append(functools.partial(self.execution.loop.fire, timer))
+            self._inbox.append(functools.partial(self.execution.fire, timer))
 
     def _settle(self, event: Any, outcome: bytes | Report) -> None:
         call = self.execution.calls.pop(self._asked.pop(event.scheduled_event_id), None)

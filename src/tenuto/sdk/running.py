@@ -36,14 +36,15 @@ async def attempt(
     Nothing can stop a thread, so a sync activity is seen through to its outcome.
     """
     task: Any = asyncio.current_task()
-    expired = final = False
+    expired = timed_out = final = False
 
     def expire() -> None:
         nonlocal expired
-        expired = task.cancel()
+        expired = me.cancelled = task.cancel()
 
     def stop_thread() -> None:
-        me.cancelled = True
+        nonlocal timed_out
+        timed_out = me.cancelled = True
 
     alarm = (
         env.clock.call_later(timeout, expire if activity.is_async else stop_thread)
@@ -65,17 +66,18 @@ async def attempt(
             value = await call()
         final = True  # The work is done. Doing it again would not make its result sendable.
         result = payloads.encode(value)
-        if len(result) > limits.BLOB_BYTES:
+        if len(result) > limits.BLOB_BYTES - limits.KIB:  # Envelopes take a little.
             raise payloads.PayloadError(
                 f"The result takes {len(result)} bytes, above the limit of {limits.BLOB_BYTES}."
             )
         return result
-    except (Exception, asyncio.CancelledError, SystemExit) as error:
-        if isinstance(error, asyncio.CancelledError) and task.cancelling():
-            if task.cancelling() > expired:
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:  # Extensions in Rust raise their panics as such.
+        if isinstance(error, asyncio.CancelledError) and (task.cancelling() or me.cancelled):
+            me.cancelled = True
+            if task.cancelling() > expired or not (expired or timed_out):
                 raise
-            return None
-        if isinstance(error, asyncio.CancelledError) and me.cancelled:
             return None
         if isinstance(error, CompleteLater):
             return error

@@ -96,7 +96,7 @@ class Schedule:
         Workflow.expect(workflow)
         if not isinstance(cron, Cron):
             raise TypeError(f"Say when with a Cron, as in tenuto.Cron({cron!r}).")
-        workflow.settings.refuse("a schedule", "delay", "cron", "reuse")
+        workflow.settings.refuse("a schedule", "delay", "cron", "reuse", "lane")
         if workflow.first_signal:
             raise ValueError("A schedule cannot start a workflow with a signal.")
         start = recast(

@@ -18,6 +18,7 @@ from tenuto.sdk.activities import Activity
 from tenuto.sdk.commands import Call
 from tenuto.sdk.execution import ROUTER, Router, current
 from tenuto.sdk.failures import ActivityError, SessionError
+from tenuto.sdk.handling import SESSION_SIGNAL
 from tenuto.sdk.retry import Retry, micros
 from tenuto.wire import reserved
 
@@ -88,7 +89,7 @@ class Session:
     async def _try_to_open(self) -> bool:
         """False if the worker that took it was lost before it answered."""
         execution = self._execution
-        self._id = name = f"session-{execution.run_id}-{execution.next_id()}"
+        self._id = name = f"{SESSION_SIGNAL}{execution.run_id}-{execution.next_id()}"
         opened = execution.loop.create_future()
         execution.handling.expected[name] = lambda data: resolve(opened, data)
         self._keeper = keeper = asyncio.create_task(self._open(name))

@@ -9,8 +9,9 @@ from typing import Any, Literal, Self, TypedDict
 
 from tenuto.env import SECOND
 from tenuto.sdk import payloads
+from tenuto.sdk.lanes import Lane
 from tenuto.sdk.retry import Retry, micros
-from tenuto.wire import pb
+from tenuto.wire import lanes, pb
 from tenuto.wire.values import FOREVER, duration
 
 DEFAULT_TASK_LIST = "default"
@@ -52,6 +53,9 @@ class StartOptions(TypedDict, total=False):
     memo: Mapping[str, object]
     search_attributes: Mapping[str, object]
 
+    lane: Lane | str | None
+    """Share a limit with the other runs that are started under its key. A key alone is serial."""
+
     on_parent_close: OnParentClose
     """What happens to a child that is still open then. By default it is asked to cancel."""
 
@@ -75,11 +79,14 @@ class Settings:
     cron: str = ""
     memo: _Fields = ()
     search_attributes: _Fields = ()
+    lane: Lane | None = None
     on_parent_close: OnParentClose = "cancel"
 
     def __post_init__(self) -> None:
         choice("reuse", self.reuse, Reuse)
         choice("on_parent_close", self.on_parent_close, OnParentClose)
+        if self.lane is not None and not (isinstance(self.lane, Lane) and self.lane.key):
+            raise ValueError('A start\'s lane needs a key, as in Lane("customer-7").')
         if not isinstance(self.retry, Retry | None):
             raise TypeError(f"retry takes a policy, such as Retry(attempts=3), not {self.retry!r}.")
 
@@ -87,6 +94,8 @@ class Settings:
         changes: dict[str, Any] = dict(options)
         for name in changes.keys() & {"memo", "search_attributes"}:
             changes[name] = tuple((k, payloads.encode(v)) for k, v in changes[name].items())
+        if isinstance(key := changes.get("lane"), str):
+            changes["lane"] = Lane(key)
         return dataclasses.replace(self, **changes)
 
     def refuse(self, use: str, *names: str) -> None:
@@ -115,6 +124,8 @@ def _template(name: str, settings: Settings, task_list: str) -> bytes:
         delay_start=duration(delay) if delay else None,
         cron_schedule=settings.cron,
     )
+    if settings.lane:
+        made.header.fields[lanes.HEADER].data = settings.lane.json
     for key, data in settings.memo:
         made.memo.fields[key].data = data
     for key, data in settings.search_attributes:

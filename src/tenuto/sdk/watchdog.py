@@ -27,15 +27,23 @@ class Stuck(BaseException):
 class Stint:
     """Workflow code has the current thread, from now until `end`."""
 
-    __slots__ = ("_outer", "_thread", "overdue")
+    __slots__ = ("_outer", "_thread", "overdue", "site")
 
     def __init__(self) -> None:
-        self.overdue = ""
+        self.overdue = self.site = ""
         self._thread = threading.get_ident()
         self._outer = _stints.get(self._thread)
         _stints[self._thread] = self
 
+    def error(self, waits_at: str) -> RuntimeError:
+        site = self.site or waits_at or "one of its waits"
+        return RuntimeError(
+            f"{self.overdue} for anything durable, and is at {site}. Move slow work to an activity."
+        )
+
     def end(self) -> None:
+        if _stints.get(self._thread) is not self:
+            return
         if self._outer:
             _stints[self._thread] = self._outer
         else:
@@ -69,12 +77,12 @@ class Watchdog:
             if sites.is_within(frame, *_DEBUGGERS):
                 ticks = 0
                 continue
-            if not stint.overdue:
-                stint.overdue = (
-                    f"Workflow code ran for {self._seconds:g} s without waiting for anything "
-                    f"durable, and is at {sites.here(frame)}. Move slow work to an activity."
-                )
-                log.error("%s", stint.overdue)  # Now, as a call into C cannot be interrupted.
+            if not stint.overdue:  # Code that yields to its loop stops by this alone.
+                stint.site = sites.here(frame)
+                stint.overdue = f"Workflow code ran for {self._seconds:g} s without waiting"
+                log.error("%s", stint.error(""))  # Now, as a call into C cannot be interrupted.
+                continue
+            ticks = 0
             # Threads switch only at calls and loops, and there is none between test and call.
             if self._watched in _stints and _stints[self._watched] is stint:
                 _interrupt(thread, stuck)

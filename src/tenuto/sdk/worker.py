@@ -124,6 +124,7 @@ class Worker:
             self._pollers.append(Poller(client, take, request, slots, work))
 
     async def __aexit__(self, *exception: object) -> None:
+        self._owned.enter_context(self._client.observer.worker_stopping())
         try:
             if self._resources:  # Open sessions need the rest of the worker to finish.
                 await self._stop_polling(self._openers)

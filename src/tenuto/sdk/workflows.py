@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
+from types import UnionType
 from typing import (
     Any,
     Concatenate,
@@ -38,7 +39,7 @@ class Workflow(Definition, Generic[W_co, P, R_co]):
 
     @classmethod
     def named(
-        cls, name: str, *, returns: "type[Returned] | None" = None
+        cls, name: str, *, returns: "type[Returned] | UnionType | None" = None
     ) -> "Workflow[Any, ..., Returned]":
         """A workflow whose code is elsewhere, as on a Go or Java worker."""
         return cast("Workflow[Any, ..., Returned]", cls._named(name, returns))

@@ -239,6 +239,9 @@ class Store(Protocol):
 
     async def workflow(self, domain_id: str, workflow_id: str) -> bytes | None: ...
 
+    async def workflow_ids(self, domain_id: str, after: str, before: str, limit: int) -> list[str]:
+        """In order of their code points."""
+
     async def request(self, domain_id: str, workflow_id: str, key: str) -> str | None:
         """The run that took a request."""
 

@@ -190,6 +190,13 @@ class SqliteStore:
         rows = self._rows(query, domain_id, workflow_id)
         return rows[0][0] if rows else None
 
+    async def workflow_ids(self, domain_id: str, after: str, before: str, limit: int) -> list[str]:
+        query = (
+            "SELECT workflow_id FROM workflows WHERE domain_id = ?"
+            " AND workflow_id > ? AND workflow_id < ? ORDER BY workflow_id LIMIT ?"
+        )
+        return [row[0] for row in self._rows(query, domain_id, after, before, limit)]
+
     async def request(self, domain_id: str, workflow_id: str, key: str) -> str | None:
         query = "SELECT run_id FROM requests WHERE domain_id = ? AND workflow_id = ? AND key = ?"
         rows = self._rows(query, domain_id, workflow_id, key)

@@ -132,6 +132,9 @@ class Environment(Observer):
     def worker_started(self) -> None:
         self._trouble = None  # It may bring the fix.
 
+    def worker_stopping(self) -> contextlib.AbstractContextManager[None]:
+        return self._skipping.call()  # Its grace has to run out.
+
     def blocked(self, workflow_id: str, attempt: int, error: BaseException) -> None:
         if attempt:  # The first failure is tried again at once, perhaps by a better worker.
             self._stop_waiting(

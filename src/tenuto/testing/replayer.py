@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 from pathlib import Path
 
 from tenuto.env import Env
@@ -14,6 +15,7 @@ from tenuto.sdk.execution import Execution, Rules
 from tenuto.sdk.interceptors import Interceptor
 from tenuto.sdk.registry import Registry, WorkflowType
 from tenuto.sdk.replay import Replay
+from tenuto.sdk.watchdog import Watchdog
 from tenuto.wire import export
 from tenuto.wire.errors import NotFound
 
@@ -24,11 +26,13 @@ def _replaying(
 ) -> Iterator[Replay]:
     guards.install()
     replay = Replay(Execution(kind, workflow_id, rules), checks_end=True, exact=exact)
+    watchdog = Watchdog(timedelta(seconds=10))
     try:
         yield replay
         replay.finish()
     finally:
         replay.execution.close()
+        watchdog.stop()
 
 
 async def replay_run(

@@ -127,6 +127,11 @@ class Tokens(Record):
     tokens: list[bytes]
 
 
+class Decline(Record):
+    token: bytes
+    why: Annotated[str, Meta(max_length=2000)]
+
+
 class Resume(Record):
     """After a reconnection: the tasks that the caller holds, and the link that it lost."""
 

@@ -8,7 +8,7 @@ import msgspec
 from google.protobuf.message import DecodeError, Message
 
 from tenuto.env import SECOND
-from tenuto.wire import messages, pb
+from tenuto.wire import lanes, messages, pb
 from tenuto.wire.errors import BadRequest
 
 T = TypeVar("T")
@@ -88,7 +88,9 @@ RENEW: Method[messages.Tokens, list[messages.Lease]] = _ours(
 HAND_BACK: Method[messages.Tokens, messages.Empty] = _ours(
     "HandBack", messages.Tokens, messages.Empty
 )
-DECLINE: Method[messages.Tokens, messages.Empty] = _ours("Decline", messages.Tokens, messages.Empty)
+DECLINE: Method[messages.Decline, messages.Empty] = _ours(
+    "Decline", messages.Decline, messages.Empty
+)
 DETACH: Method[messages.Tokens, messages.Empty] = _ours("Detach", messages.Tokens, messages.Empty)
 UPDATE: Method[messages.Update, messages.UpdateOutcome | None] = _ours(
     "Update", messages.Update, messages.UpdateOutcome | None
@@ -102,6 +104,13 @@ SEAL_BLOB: Method[messages.BlobName, messages.Empty] = _ours(
 )
 GET_BLOB: Method[messages.BlobChunk, bytes] = _ours("GetBlob", messages.BlobChunk, bytes)
 RESUME: Method[messages.Resume, messages.Empty] = _ours("Resume", messages.Resume, messages.Empty)
+SET_LANE: Method[lanes.SetLane, messages.Empty] = _ours("SetLane", lanes.SetLane, messages.Empty)
+DESCRIBE_LANE: Method[lanes.AskLanes, lanes.LaneInfo] = _ours(
+    "DescribeLane", lanes.AskLanes, lanes.LaneInfo
+)
+LIST_LANES: Method[lanes.AskLanes, list[lanes.LaneInfo]] = _ours(
+    "ListLanes", lanes.AskLanes, list[lanes.LaneInfo]
+)
 PREVIEW_RESET: Method[pb.ResetWorkflowExecutionRequest, list[messages.Repeat]] = _ours(
     "PreviewReset", pb.ResetWorkflowExecutionRequest, list[messages.Repeat]
 )

@@ -10,6 +10,9 @@ CARRIED_SIGNALS = "tenuto-signals"
 The next run gets those, and then the ones that arrived during the decision.
 """
 
+BEHIND = "tenuto-behind"
+"""As the message of an answered query: the code is holding signals back for its next run."""
+
 UPDATE = "Update:"
 """A signal that carries an update, and the query that validates it. See `update_signal`."""
 

@@ -1,6 +1,7 @@
 """Conversions between protobuf values and ours, in which times are whole microseconds."""
 
 import functools
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from tenuto.env import DAY, SECOND
+from tenuto.env import DAY, MILLISECOND, MINUTE, SECOND
 from tenuto.wire import pb
 
 M = TypeVar("M", bound=Message)
@@ -16,6 +17,16 @@ M = TypeVar("M", bound=Message)
 FOREVER = 50 * 365 * DAY
 """No deadline in practice. Go and Java hold seconds in 32 bits, which ends at 68 years."""
 
+_UNITS = {
+    "ns": 0.001,
+    "us": 1,
+    "µs": 1,
+    "ms": MILLISECOND,
+    "s": SECOND,
+    "m": MINUTE,
+    "h": 60 * MINUTE,
+}
+_SPAN = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LONGEST_SPAN = 200 * 365 * DAY  # Sums of a few such spans still fit a Timestamp.
 
@@ -38,6 +49,13 @@ def duration(micros: int) -> Duration:
 def timestamp(micros: int) -> Timestamp | None:
     """Zero means that there is no such time, and leaves a message's field unset."""
     return Timestamp(seconds=micros // SECOND, nanos=micros % SECOND * 1000) if micros else None
+
+
+def parse_span(text: str) -> int:
+    """A duration as Go writes it."""
+    if not text or _SPAN.sub("", text):
+        raise ValueError(f"{text!r} is not a duration such as 1h30m")
+    return sum(round(float(number) * _UNITS[unit]) for number, unit in _SPAN.findall(text))
 
 
 def to_datetime(micros: int) -> datetime:
