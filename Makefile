@@ -41,6 +41,7 @@ format: $(VENV)/installed-dev
 bench: $(VENV)/installed-bench .tools/node_modules
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/lanes.py
 
 $(BIN)/python:
 	@test -n "$(PYTHON)" || { echo "Tenuto needs Python 3.11 to 3.13. Try: make PYTHON=/path/to/it"; exit 1; }

@@ -165,3 +165,25 @@ async def test_an_attributes_kind_never_changes(store):
     await store.add_attribute_kinds({"A": 1})
     await store.add_attribute_kinds({"A": 2, "B": 3})
     assert await store.attribute_kinds() == {"A": 1, "B": 3}
+
+
+async def test_workflow_ids_come_in_order_within_their_domain_and_range(store, write):
+    ids = ["a", "b", "bz", "bé", "b\U0001f600", "c"]
+    await write(p.PutWorkflow("e", "ba", b""), *(p.PutWorkflow("d", id, b"") for id in ids[::-1]))
+    assert await store.workflow_ids("d", "a", "c", 9) == ids[1:-1]
+    assert await store.workflow_ids("d", "b", "c", 2) == ids[2:4]
+
+
+async def test_a_blob_shows_once_it_is_sealed_and_then_never_changes(store):
+    key, chunk = p.BlobKey("d", "digest"), b"x" * limits.BLOB_CHUNK_BYTES
+    for data in (b"first", chunk):
+        await store.put_blob_chunk(key, 0, data, 1)
+    assert await store.blob_chunk(key, 0, sealed=False) == chunk
+    assert not await store.blob_chunk(key, 0, sealed=True) and not await store.renew_blob(key, 2)
+    await store.seal_blob(key, 3)
+    for index in (0, 1):
+        await store.put_blob_chunk(key, index, b"late", 4)
+    assert [await store.blob_chunk(key, index, sealed=True) for index in (0, 1)] == [chunk, None]
+    assert await store.renew_blob(key, 5) and not await store.renew_blob(
+        p.BlobKey("e", "digest"), 5
+    )

@@ -1,0 +1,45 @@
+"""A short workflow for lanes. As a script, a client that starts many, and prints when it did."""
+
+import asyncio
+import json
+import sys
+import time
+
+import tenuto
+
+LANES = 100
+
+
+@tenuto.activity(local=True)
+async def touch() -> None:
+    pass
+
+
+@tenuto.workflow
+async def turn() -> None:
+    await touch()
+
+
+def limit_of(lane):
+    return 1 + lane % 3
+
+
+async def start_many(name, count):
+    async def start(number):
+        lane = number % LANES
+        options = {
+            "id": f"{lane}/{name}/{number}",
+            "lane": tenuto.Lane(str(lane), limit=limit_of(lane)),
+        }
+        async with in_flight:
+            sent = time.monotonic()
+            await client.start(turn.options(**options))
+            print(json.dumps([options["id"], sent, time.monotonic()]), flush=True)
+
+    in_flight = asyncio.Semaphore(250)
+    async with tenuto.connect() as client:
+        await asyncio.gather(*map(start, range(count)))
+
+
+if __name__ == "__main__":
+    asyncio.run(start_many(sys.argv[1], int(sys.argv[2])))
