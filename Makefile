@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint format bench
+.PHONY: demo test test-all lint format simulate bench
 
 demo: $(VENV)/installed
 	@$(BIN)/python examples/crash_demo.py
@@ -37,6 +37,12 @@ lint: $(VENV)/installed-dev
 format: $(VENV)/installed-dev
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
+
+# Faults on a virtual clock. TRACE=1 prints what happens, and BUG=NAME plants one.
+FIRST ?= 0
+SEEDS ?= 1000
+simulate: $(VENV)/installed-dev
+	@PYTHONPATH=tests $(BIN)/python -m simulator $(FIRST) $(SEEDS) $(BUG:%=--bug %) $(TRACE:%=--trace)
 
 bench: $(VENV)/installed-bench .tools/node_modules
 	$(BIN)/python benchmarks/compare.py

@@ -8,7 +8,9 @@ import pytest
 import tenuto
 from support import decisions as d
 from support.clock import settle
+from support.server import Server
 from tenuto import Lane
+from tenuto.engine.settings import Settings
 from tenuto.wire import lanes, methods
 
 SECOND = timedelta(seconds=1)
@@ -425,3 +427,90 @@ async def test_a_lane_is_out_of_reach_of_the_calls_on_workflows_and_domains(yard
     ):
         with pytest.raises(tenuto.BadRequest, match="tenuto-lane:"):
             await call
+
+
+@pytest.mark.parametrize("by", ["a newer run", "its user"])
+async def test_a_waiter_that_inherited_a_cancel_request_can_still_be_cancelled(yard, by):
+    await yard.set(policy="serial_priority")
+    (a,) = await yard.start("a")
+    await yard.start("b", None, 20)
+    await a.reset("last", "why")
+    await (a.cancel() if by == "its user" else yard.start("c"))
+    assert await yard.states("a") == ["cancelled"]
+
+
+async def test_a_policy_binds_the_runs_that_had_not_begun_when_it_was_set(world):
+    await world.serve(Job)
+    yard = Yard(world, False)
+    a, _ = await yard.start("ab", lane="k")
+    await yard.start("c", delay=SECOND)
+    await yard.set()
+    await yard.start("d")
+    await a.terminate()
+    await world.advance(1)
+    assert await yard.states("dbc") == ["open", 1, 2]
+
+
+async def test_under_priority_a_child_may_oust_a_stranger(world):
+    await world.serve(nest, Job)
+    lane = Lane("k", policy="serial_priority", limit=2)
+    await world.client.start(Job.run.options(lane=lane))
+
+    @tenuto.workflow
+    async def parent() -> str:
+        return await nest.options(lane=lane, task_list="default")(0, {})
+
+    await world.serve(parent, task_list="own")
+    assert await world.run(parent.options(lane=lane, task_list="own")) == "bottom"
+
+
+@pytest.mark.parametrize("policy", [{"policy": "serial_priority"}, {"queue": 0}], ids=str)
+async def test_no_run_loses_out_to_a_holder_that_has_closed(yard, monkeypatch, policy):
+    await yard.set(limit=2, **policy)
+    _, b = await yard.start("ab")
+    with monkeypatch.context() as crash:
+        crash.setattr(yard.world.server.engine._courier, "post", lambda *_: None)
+        await b.terminate()
+    await yard.start("c")
+    assert await yard.states("ac") == ["open", "open"]
+
+
+async def test_a_grace_that_has_begun_outlasts_a_change_of_policy(yard):
+    await yard.set(policy="serial_priority", grace=100 * SECOND)
+    await yard.start("ab", None, 60)
+    await yard.set(policy="parallel")
+    await yard.world.advance(61)
+    assert await yard.states("ab") == ["cancelled", "open"]
+
+
+async def test_waiting_does_not_use_up_the_window_for_retries(server):
+    header = {"fields": {"tenuto-lane": d.data(b'{"key": "k"}')}}
+    await server.start("holder", header=header, tasks="nobody", timeout=120)
+    await server.start(header=header, retry_policy=d.policy(expiration=60))
+    await server.clock.advance(120)
+    await server.decide(d.fail())
+    assert (await server.last("WorkflowExecutionStarted")).attempt == 1
+
+
+async def test_a_long_queue_stays_in_memory_while_other_runs_come_and_go():
+    header = {"fields": {"tenuto-lane": d.data(b'{"key": "k"}')}}
+    async with Server(Settings(cache_bytes=5_000_000)) as server:
+        for fields in ({"header": header}, {}):
+            await asyncio.gather(
+                *(server.start(f"{len(fields)}/{n}", **fields) for n in range(1100))
+            )
+        assert "tenuto-lane:key:k" in [id for _, id in server.engine.commits.cache.entries]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"wait": 0 * SECOND},
+        {"wait": SECOND, "debounce": SECOND},
+        {"wait": SECOND, "policy": "serial_priority"},
+    ],
+    ids=str,
+)
+def test_settings_under_which_nothing_could_run_are_refused(settings):
+    with pytest.raises(ValueError, match="wait"):
+        Lane("k", **settings)

@@ -7,18 +7,11 @@ import sys
 import pytest
 
 from support import generated
-from support.generated import BRANCHES, LEAVES, Generated, errand, work
+from support.generated import Generated, errand, program, work
 from tenuto import AlreadyCompleted
 from tenuto.wire import pb
 
 PROGRAMS = 40
-
-
-def program(pick, depth):
-    if not depth or pick.random() < 0.15:
-        return [pick.choice(LEAVES), pick.randrange(4)]
-    children = [program(pick, depth - 1) for _ in range(pick.randint(1, 4))]
-    return [pick.choice(BRANCHES), pick.randrange(5), *children]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_SEEDS", 3))))

@@ -5,6 +5,7 @@ As a script, it replays the histories in a folder exactly, and prints how many t
 
 import asyncio
 import contextlib
+import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -40,12 +41,20 @@ BRANCHES = [
     "shield",
     "cancel",
 ]
-env = None  # On whose clock activities take their time.
+COUNTER = itertools.count()
+env = None  # On whose clock activities take their time, unless their loop has one.
+
+
+def program(pick, depth):
+    if not depth or pick.random() < 0.15:
+        return [pick.choice(LEAVES), pick.randrange(4)]
+    children = [program(pick, depth - 1) for _ in range(pick.randint(1, 4))]
+    return [pick.choice(BRANCHES), pick.randrange(5), *children]
 
 
 @tenuto.activity
 async def work(label: str, seconds: int) -> str:
-    await env.sleep(seconds * 1_000_000)
+    await getattr(asyncio.get_running_loop(), "env", env).sleep(seconds * 1_000_000)
     return label
 
 
@@ -90,7 +99,7 @@ class Generated:
         elif kind == "sleep":
             await asyncio.sleep(number)
         elif kind == "effect":
-            return tenuto.side_effect(lambda: id(object()))
+            return tenuto.side_effect(lambda: next(COUNTER) % 10)
         elif kind == "random":
             return tenuto.uuid4()
         elif kind == "version":

@@ -33,8 +33,9 @@ async def query(call: Call, request: pb.QueryWorkflowRequest) -> pb.QueryWorkflo
 
 def _heir(turn: Turn, run_id: str) -> str:
     """The next run, if signals that came before the query may have passed to it."""
-    live = turn.run(run_id).live
-    return live.successor if live.passed_signals else ""
+    run = turn.run(run_id)
+    was_reset = run.facts.status == pb.WORKFLOW_EXECUTION_CLOSE_STATUS_TERMINATED
+    return run.live.successor if run.live.passed_signals or was_reset else ""
 
 
 async def _ask(

@@ -47,7 +47,9 @@ class Api:
     def parks(self, path: str) -> bool:
         return _route(path).parks
 
-    async def serve(self, path: str, request: Any, caller: Caller, timeout: int) -> Any:
+    async def serve(
+        self, path: str, request: Any, caller: Caller, timeout: int, size: int = 0
+    ) -> Any:
         route, call = _route(path), Call(self._engine, caller, timeout)
         if self._engine.parking.closed:
             raise Unavailable("The server is shutting down.")

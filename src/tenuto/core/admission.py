@@ -23,7 +23,7 @@ def receive(turn: Turn, letter: Letter) -> str | None:
     if run is None or berth is None:
         return None
     if errand == Errand.OFFER:
-        _admit(run, berth)
+        _admit(turn, run, berth)
     elif errand == Errand.DISCARD or (
         errand == Errand.OUST and run.queued and closing.has_cron(run)
     ):
@@ -40,7 +40,8 @@ def receive(turn: Turn, letter: Letter) -> str | None:
     return run.run_id
 
 
-def _admit(run: Run, berth: Berth) -> None:
+def _admit(turn: Turn, run: Run, berth: Berth) -> None:
     if berth.standing != Standing.HELD:
         berth.standing = Standing.HELD
+        berths.add_type(turn, run)
         berths.ask(run)

@@ -40,6 +40,14 @@ def needed(turn: Turn, workflow_type: str, key: Policy | None) -> list[Berth]:
     return found
 
 
+def add_type(turn: Turn, run: Run) -> None:
+    """For a run that is about to be let go, and whose type may have got a policy meanwhile."""
+    for berth in needed(turn, run.facts.workflow_type, None):
+        if all(each.lane != berth.lane for each in run.live.berths):
+            run.live.berths.append(berth)
+            run.touch()
+
+
 def take_over(turn: Turn, run: Run, workflow_type: str) -> list[Berth]:
     """A successor's berths, with those that `run` holds and it needs. Call before it ends."""
     held, found = {b.lane: b for b in run.live.berths}, needed(turn, workflow_type, key_of(run))

@@ -39,8 +39,6 @@ def start(turn: Turn, letter: Letter) -> str | None:
     except (WorkflowExists, BadRequest):
         return None
     run.live.held = True
-    if letter.event.parent_close_policy != pb.PARENT_CLOSE_POLICY_ABANDON:
-        run.live.lineage = letter.lineage or []
     return run.run_id
 
 
@@ -80,10 +78,10 @@ def release(turn: Turn, letter: Letter) -> str | Forward | None:
         run.live.adopter = adopter
         if not run.open:
             closing.report_to_parent(run)
-    run.live.held = False
+    run.live.held, run.live.lineage = False, list(letter.lineage)
     run.touch()
     if run.open:
-        runs.begin(run)
+        runs.begin(turn, run)
     return run.run_id
 
 

@@ -40,6 +40,7 @@ def hand_over(run: Run, successor: Run) -> None:
     """Pass on what belongs to the chain."""
     old, new = run.live, successor.live
     new.adopter, new.seat, new.lineage = old.adopter, old.seat, old.lineage
+    new.updated_at = max(new.updated_at, old.updated_at)  # Its time never goes back either.
     new.held = old.held and successor.unbegun  # A child may time out before it is released.
 
 
@@ -123,7 +124,7 @@ def continue_as_new(
     successor = _continue(turn, run, started, backoff, jitter, completed)
     if carries:
         carrying.pass_on(run, successor, carrying.held_back(asked))
-    runs.begin(successor)
+    runs.begin(turn, successor)
 
 
 def _repeat(
@@ -139,6 +140,8 @@ def _repeat(
     if SEED not in run.parts or run.facts.cancel_request_id is not None or turn.domain.is_deleted:
         return False
     seed = Started.FromString(run.parts[SEED])
+    if seed.HasField("expiration_time"):  # Time in a lane's queue does not use up the retries.
+        seed.expiration_time.FromMicroseconds(instant(seed.expiration_time) + run.live.waited)
     backoff = None
     if failure is not None and may_retry and seed.HasField("retry_policy"):
         policy = retry.parse(seed.retry_policy, instant(seed.expiration_time))
@@ -165,7 +168,7 @@ def _repeat(
         first_decision_task_backoff=None,
     )
     backoff += 0 if retried else runs.draw_jitter(turn, run.live.jitter)
-    runs.begin(_continue(turn, run, started, backoff, run.live.jitter, completed_id))
+    runs.begin(turn, _continue(turn, run, started, backoff, run.live.jitter, completed_id))
     return True
 
 

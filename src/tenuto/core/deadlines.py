@@ -105,7 +105,7 @@ def wake(turn: Turn, run: Run, leases_from: int) -> None:
         return
     if run.live.schedule is not None:
         firing.advance(turn, run)
-    runs.begin(run)
+    runs.begin(turn, run)
     while _first_item(run)[0] <= run.now:
         item = run.items[heapq.heappop(run.deadlines)[1]]
         if isinstance(item, Timer):

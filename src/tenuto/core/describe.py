@@ -72,7 +72,7 @@ def _activity(run: Run, activity: Activity) -> pb.PendingActivityInfo:
         activity_type=pb.ActivityType(name=activity.activity_type),
         schedule_id=activity.id,
         state=state,
-        scheduled_time=None if task.started_at else timestamp(task.scheduled_at),
+        scheduled_time=None if task.started_at or run.queued else timestamp(task.scheduled_at),
         last_started_time=timestamp(task.started_at),
         last_heartbeat_time=timestamp(activity.heartbeat_at),
         heartbeat_details=payload(run.parts.get(heartbeat_part(activity))),

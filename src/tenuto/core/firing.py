@@ -190,7 +190,7 @@ def start(turn: Turn, letter: Letter) -> str | None:
     except (WorkflowExists, BadRequest):
         return None
     run.live.seat = _seat(letter)
-    runs.begin(run)
+    runs.begin(turn, run)
     return run.run_id
 
 

@@ -1,5 +1,6 @@
 """A message of the outbox on its way, with what its receiver needs to know of the sender."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ class Letter:
     run_id: str  # The receiver's run to load; empty for the current one.
     request_id: str
     request_key: str = ""
-    lineage: list[str] | None = None  # For a child.
+    lineage: Sequence[str] = ()  # For a child that cannot outlive the sender.
     needs_event: bool = False
     event: Any = None  # The attributes of the message's event, read from history.
 

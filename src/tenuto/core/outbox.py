@@ -9,8 +9,9 @@ from typing import NamedTuple
 from tenuto.core import admission, berths, children, externals, firing, lanes
 from tenuto.core.letters import Forward, Letter
 from tenuto.core.run import Run
-from tenuto.core.state import Errand, Parent, Receiver
+from tenuto.core.state import Child, Errand, Parent, Receiver
 from tenuto.core.workflow import Turn, cancel_key, signal_key, start_key
+from tenuto.wire import pb
 
 
 class _Errand(NamedTuple):
@@ -73,8 +74,10 @@ def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
         f"{run.branch_of(message.event_id)}/{message.event_id}",
         needs_event=errand.needs_event,
     )
-    if message.errand == Errand.START_CHILD:
-        letter.lineage = berths.lineage(run)
+    if message.errand == Errand.RELEASE_CHILD:
+        child = run.get(Child, message.event_id)
+        if child and child.close_policy != pb.PARENT_CLOSE_POLICY_ABANDON:
+            letter.lineage = berths.lineage(run)
     elif message.errand == Errand.ADMIT:
         letter.event = firing.request(turn, run, message.event_id)
         letter.request_id = letter.event.request_id

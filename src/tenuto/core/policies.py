@@ -4,6 +4,7 @@ It judges the whole lane afresh at each change, so a new policy applies to those
 A place stays until its run has heard the verdict, which makes a repeated request harmless.
 """
 
+import bisect
 import itertools
 
 from tenuto.core.places import Places
@@ -13,7 +14,6 @@ from tenuto.env import MILLISECOND, SECOND
 from tenuto.wire.lanes import Policy
 
 _IN_FLIGHT = 256  # Further messages wait for these to settle, so that a step stays small.
-_PROBES = 16
 _TIMER_GRAIN = 10 * MILLISECOND
 
 
@@ -43,23 +43,16 @@ class Lane(Places):
         place = self.by_berth[berth] = self.add(workflow_id, now)
         place.berth, place.ancestors = berth, [a for a in ancestors if a in self.by_berth]
         self._note_ancestors(place)
-        room = 0 if policy.policy == "parallel" else max(limit - len(self.holders), 0)
         if policy.policy == "serial_priority":
-            if (
-                place.ancestors
-                and len(self.holders) - len(self._ousted) + len(self.waiters) > limit
-            ):
-                self._discard(place, f"it would oust {self._ancestor(place)}")
-        elif policy.policy != "serial_discard" and len(self.waiters) > room + policy.queue:
-            self._admit(policy)
-            if self.position(place):
-                self._discard(place, f"its queue of {policy.queue} is full, {self._held()}")
+            if doomed := [each for each in self._oldest(limit) if each.berth in place.ancestors]:
+                self._discard(place, f"it would oust its own ancestor {doomed[0].workflow_id!r}")
+        elif len(self.waiters) <= self._room(policy):
+            self.state.accepted = place.id
 
     def is_undecided(self, place: Place, policy: Policy) -> bool:
         """Whether a verdict is on its way, which the run's start may as well wait for."""
         position = self.position(place)
-        is_extra = policy.policy == "serial_discard" and len(self.holders) + position > policy.limit
-        return not position or is_extra
+        return not position or position > self._first_extra(policy)
 
     def unqueue(self, place: Place) -> None:
         for ancestor in place.ancestors if self.position(place) else ():
@@ -76,24 +69,30 @@ class Lane(Places):
     def advance(self, policy: Policy) -> None:
         now, due = self.keeper.now, [self.state.recheck_at]
         if policy.policy == "serial_priority":
-            self._make_way(policy.limit)
+            self._make_way(policy)
         self._admit(policy)
-        if policy.policy == "serial_discard":
-            self._discard_extras(policy.limit)
-        elif self._descendants and len(self.holders) >= _limit(policy):
+        self._discard_extras(policy)
+        if (
+            self._descendants
+            and policy.policy == "serial_wait"
+            and len(self.holders) >= policy.limit
+        ):
             self._break_deadlock()
         patience = _micros(policy.wait)
         while patience and self._can_send() and self.waiter(0).at + patience <= now:
-            self._discard(self.waiter(0), f"it waited for {policy.wait:g} s, {self._held()}")
+            self._discard(
+                self.waiter(0), f"it waited for {policy.wait:g} s, and {self._held(self.waiter(0))}"
+            )
         if self._can_send():
             due.append(patience and self.waiter(0).at + patience)
             if len(self.holders) < _limit(policy):
                 due.append(max(self._ready_at(policy), now + 1))
         for place in self._ousted.values():
-            if not place.verdict and (end := place.ousted_at + _micros(policy.grace)) > now:
-                due.append(end)
+            if not place.verdict and place.evict_at > now:
+                due.append(place.evict_at)
             elif not place.verdict:
-                place.verdict = f"it did not stop within {policy.grace:g} s, when a newer run came"
+                grace = (place.evict_at - place.ousted_at) / SECOND
+                place.verdict = f"it did not stop within {grace:g} s, when a newer run came"
                 self.post(Errand.EVICT, place)
         if not self.by_berth:
             due.append(self._rested_at(policy))
@@ -121,32 +120,59 @@ class Lane(Places):
             self.state.admitted_at = max(ready_at, now - _TIMER_GRAIN) if is_fast else now
             self.offer(self.waiter(0), Errand.OFFER)
 
-    def _make_way(self, limit: int) -> None:
-        """Leave only the newest."""
+    def _oldest(self, limit: int) -> list[Place]:
+        """The holders that are not among the newest runs, and have yet to be told."""
         extra = len(self.holders) - len(self._ousted) + len(self.waiters) - limit
-        if extra <= 0:
-            return
-        oldest = (place for place in self.holders.values() if not place.ousted_at)
-        for place in itertools.islice(oldest, extra):
-            place.ousted_at, self._ousted[place.id] = self.keeper.now, place
-            self.post(Errand.OUST, place)
-        while len(self.waiters) > limit and self._can_send():
+        staying = (place for place in self.holders.values() if not place.ousted_at)
+        return list(itertools.islice(staying, max(extra, 0)))
+
+    def _make_way(self, policy: Policy) -> None:
+        oldest, now = self._oldest(policy.limit), self.keeper.now
+        if oldest and (policy.limit == 1 or self._is_confirmed(self.keeper.live.places)):
+            for place in oldest:
+                place.ousted_at, place.evict_at = now, now + _micros(policy.grace)
+                self._ousted[place.id] = place
+                self.post(Errand.OUST, place)
+        while len(self.waiters) > policy.limit and self._can_send():
             self._discard(self.waiter(0), "a newer run came", Errand.OUST)
 
-    def _discard_extras(self, limit: int) -> None:
-        """Only once the holders have been seen open, since news of a close may be on its way."""
-        if self.probing:
-            return
-        room = max(limit - len(self.holders), 0)
-        while len(self.waiters) > room and self._can_send():
-            if self.waiters[room] > self.state.probed_for:
-                self.state.probed_for = self.waiters[-1]
-                for place in itertools.islice(self.holders.values(), _PROBES):
-                    self.probing.add(place.id)
-                    self.post(Errand.PROBE, place)
-                if self.probing:
-                    return
-            self._discard(self.waiter(room), self._held().removeprefix("and "))
+    def _room(self, policy: Policy) -> int:
+        """How many may wait."""
+        free = 0 if policy.policy == "parallel" else max(policy.limit - len(self.holders), 0)
+        return free if policy.policy == "serial_discard" else free + policy.queue
+
+    def _first_extra(self, policy: Policy) -> int:
+        """Its index among the waiters. A lower bound on the queue discards none that it took."""
+        if policy.policy == "serial_priority":
+            return len(self.waiters)
+        taken = 0 if policy.policy == "serial_discard" else self.state.accepted
+        return max(self._room(policy), bisect.bisect(self.waiters, taken))
+
+    def _discard_extras(self, policy: Policy) -> None:
+        first = self._first_extra(policy)
+        while (
+            len(self.waiters) > first
+            and self._can_send()
+            and self._is_confirmed(self.waiters[first])
+        ):
+            full = (
+                ""
+                if policy.policy == "serial_discard"
+                else f"its queue of {policy.queue} is full, and "
+            )
+            self._discard(self.waiter(first), full + self._held(self.waiter(first)))
+
+    def _is_confirmed(self, place_id: int) -> bool:
+        """Whether the holders have been seen open since that place came. If not, ask them.
+
+        News of a close may be on its way, and nobody should lose out to a run that has ended.
+        """
+        if not self.probing and place_id > self.state.probed_for:
+            self.state.probed_for = self.keeper.live.places
+            for place in itertools.islice(self.holders.values(), _IN_FLIGHT):
+                self.probing.add(place.id)
+                self.post(Errand.PROBE, place)
+        return not self.probing
 
     def _break_deadlock(self) -> None:
         """If each holder has a descendant in the queue, none will ever leave."""
@@ -154,7 +180,10 @@ class Lane(Places):
         while self.holders and all(place.berth in descendants for place in self.holders.values()):
             latest = (next(reversed(descendants[p.berth].values())) for p in self.holders.values())
             place = max(latest, key=lambda each: each.id)
-            self._discard(place, f"it would wait for ever on {self._ancestor(place)}")
+            holder = next(p for p in self.holders.values() if p.berth in place.ancestors)
+            self._discard(
+                place, f"it would wait for ever on its own ancestor {holder.workflow_id!r}"
+            )
 
     def _discard(self, place: Place, why: str, errand: Errand = Errand.DISCARD) -> None:
         self.unqueue(place)
@@ -165,11 +194,9 @@ class Lane(Places):
         for ancestor in place.ancestors:
             self._descendants.setdefault(ancestor, {})[place.id] = place
 
-    def _ancestor(self, place: Place) -> str:
-        holder = next(self.by_berth[a] for a in reversed(place.ancestors) if a in self.by_berth)
-        return f"its own ancestor {holder.workflow_id!r}"
-
-    def _held(self) -> str:
-        if not self.holders:
-            return f"and workflow {self.waiter(0).workflow_id!r} is next"
-        return f"and workflow {next(iter(self.holders.values())).workflow_id!r} holds it"
+    def _held(self, place: Place) -> str:
+        if self.holders:
+            return f"workflow {next(iter(self.holders.values())).workflow_id!r} holds it"
+        if place is self.waiter(0):
+            return "its rate or debounce admits no run yet"
+        return f"workflow {self.waiter(0).workflow_id!r} is next"

@@ -1,6 +1,6 @@
 """What others ask of a run: to take a signal, to cancel, or to stop at once."""
 
-from tenuto.core import checks, closing, decisions, events, runs
+from tenuto.core import berths, checks, closing, decisions, events, runs
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn, cancel_key, signal_key
 from tenuto.wire import limits, pb
@@ -52,12 +52,15 @@ def cancel(
     if turn.workflow.seen(key):
         return
     run = target(turn, run_id, first_run_id)
-    if run.facts.cancel_request_id is not None:
+    if run.unbegun and not run.live.schedule:
+        berths.add_type(turn, run)
+    if run.facts.cancel_request_id is None:
+        events.arrive(run, event)
+    elif not run.queued:  # One that a reset has put in a queue may have inherited the request.
         raise CancelAlreadyRequested(f"Run {run.run_id} was already asked to cancel.")
-    events.arrive(run, event)
     turn.workflow.remember(key, run)
     if run.queued:  # Its code may not run, so has nothing to clean up.
         closing.cancel(turn, run, payload(event.cause.encode() or None), 0)
     else:
-        runs.begin(run)
+        runs.begin(turn, run)
         decisions.notify(run)

@@ -44,11 +44,13 @@ def create(turn: Turn, run_id: str, started: Started, backoff: int, jitter: int)
     return run
 
 
-def begin(run: Run) -> None:
+def begin(turn: Turn, run: Run) -> None:
     """Schedule the first decision, unless it has to wait. A cancel request ends a backoff."""
     facts = run.facts
     due = facts.started_at + facts.backoff <= run.now or facts.cancel_request_id is not None
     if due and not run.live.held:
+        if turn.domain.lanes and run.unbegun:
+            berths.add_type(turn, run)
         if run.queued:
             berths.ask(run)
         elif run.unbegun:

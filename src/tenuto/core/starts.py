@@ -39,7 +39,7 @@ def start(turn: Turn, request: pb.StartWorkflowExecutionRequest) -> str:
         if jitter > (schedule.after(first) or FOREVER + first) - first:
             raise BadRequest("The jitter is longer than the interval of the cron schedule.")
     run = create(turn, request, runs.describe_start(request))
-    runs.begin(run)
+    runs.begin(turn, run)
     return run.run_id
 
 
@@ -59,7 +59,7 @@ def signal_with_start(turn: Turn, request: pb.SignalWithStartWorkflowExecutionRe
         request_id=spec.request_id,
     )
     requests.signal(turn, run.run_id, signaled)
-    runs.begin(run)
+    runs.begin(turn, run)
     return run.run_id
 
 

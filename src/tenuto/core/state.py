@@ -85,6 +85,7 @@ class LaneState(Record):
     wake_at: int = 0
     recheck_at: int = 0
     admitted_at: int = 0
+    accepted: int = 0  # The last place that came within the bound of the queue.
     probed_for: int = 0  # The holders have been asked for a sign of life since this place came.
 
 
@@ -285,6 +286,7 @@ class Place(Record, tag=5):
     at: int  # When it came, or a schedule's fire.
     holding: bool = False
     ousted_at: int = 0
+    evict_at: int = 0
     limit: int = 0  # A fire is admitted while there are fewer holders; zero for always.
     backfill_id: str = ""
     berth: str = ""

@@ -15,12 +15,14 @@ from tenuto.core.workflow import Workflow
 from tenuto.engine import saved
 from tenuto.engine.saved import Saved
 from tenuto.store.protocol import Store, shard_of
+from tenuto.wire import lanes, limits
 from tenuto.wire.errors import Unavailable
 
 Key = tuple[str, str]
 """A domain id and a workflow id."""
 
 _ENTRY_OVERHEAD = 1024
+_LONG_QUEUE = 1 * limits.MIB
 _decode_record = msgspec.msgpack.Decoder(WorkflowRecord).decode
 
 
@@ -68,6 +70,7 @@ class Cache:
         self._store = store
         self._capacity = capacity
         self._owns = owns
+        self._spared: dict[Key, int] = {}  # Long queues, which would be slow to read again.
 
     def get(self, key: Key, run_id: str, request_key: str) -> Entry | None:
         """The entry, if it holds all that a transition on this run and request will look at."""
@@ -146,6 +149,7 @@ class Cache:
         if not entry.dropped:
             entry.dropped = True
             del self.entries[entry.key]
+            self._spared.pop(entry.key, None)
             self.size -= entry.size
 
     def _measure(self, entry: Entry) -> None:
@@ -157,13 +161,18 @@ class Cache:
         size = min(size, max(self._capacity // 4, _ENTRY_OVERHEAD))
         self.size += size - entry.size
         entry.size = size
+        if size >= _LONG_QUEUE or entry.key in self._spared:
+            self._spared.pop(entry.key, None)
+            fits = sum(self._spared.values()) + size <= self._capacity // 2
+            if fits and size >= _LONG_QUEUE and entry.workflow_id.startswith(lanes.PREFIX):
+                self._spared[entry.key] = size
 
     def _shrink(self) -> None:
         for _ in range(len(self.entries)):
             if self.size <= self._capacity:
                 return
             oldest = next(iter(self.entries.values()))
-            if oldest.busy:
+            if oldest.busy or oldest.key in self._spared:
                 self.entries.move_to_end(oldest.key)
             else:
                 self.drop(oldest)

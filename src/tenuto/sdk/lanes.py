@@ -38,6 +38,8 @@ class Lane:
     """A run waits this long, and is discarded if another comes meanwhile."""
 
     def __post_init__(self) -> None:
+        if self.wait is not None and not micros(self.wait):
+            raise ValueError('For runs that do not wait at all, use policy="serial_discard".')
         try:
             lanes.parse(self.json, is_keyed=bool(self.key))
         except BadRequest as error:

@@ -45,7 +45,7 @@ class Poller:
         slots: Slots,
         work: Callable[[Any, list[bytes]], Coroutine[Any, Any, None]],
     ) -> None:
-        self.working: set[asyncio.Task[None]] = set()
+        self.working: dict[asyncio.Task[None], None] = {}
         self.unfinished: list[bytes] = []
         self._client = client
         self._method = method
@@ -54,7 +54,7 @@ class Poller:
         self._work = work
         self._stopping = False
         self._troubled = False
-        self.polls = {asyncio.create_task(self._poll(not n)) for n in range(slots.polls)}
+        self.polls = [asyncio.create_task(self._poll(not n)) for n in range(slots.polls)]
 
     def stop(self) -> "asyncio.Task[None]":
         """A cancelled poll could lose tasks that are on their way, so the server ends them."""
@@ -69,7 +69,7 @@ class Poller:
             await self._client.call(methods.STOP_POLLING, request, patience=0)
 
     def _done(self, running: asyncio.Task[None]) -> None:
-        self.working.discard(running)
+        del self.working[running]
         self._slots.release(1)
 
     async def _poll(self, is_first: bool) -> None:
@@ -90,7 +90,7 @@ class Poller:
                 leases.held[task.token] = None
             for task in tasks:
                 running = start_now(self._work(task, self.unfinished))
-                self.working.add(running)
+                self.working[running] = None
                 running.add_done_callback(self._done)
 
     async def _ask(self, request: Poll) -> list[Any]:

@@ -128,31 +128,31 @@ class Worker:
         try:
             if self._resources:  # Open sessions need the rest of the worker to finish.
                 await self._stop_polling(self._openers)
-                ending = {asyncio.create_task(resource.close()) for resource in self._resources}
+                ending = [asyncio.create_task(resource.close()) for resource in self._resources]
                 await self._finish(ending, self._grace)
             self._decider.stopping = True
             await self._stop_polling(self._pollers)
             everyone = self._openers + self._pollers
             await self._finish(
-                {task for poller in everyone for task in poller.working}, self._grace
+                [task for poller in everyone for task in poller.working], self._grace
             )
             if tokens := [token for poller in everyone for token in poller.unfinished]:
                 await self._finish(
-                    {asyncio.create_task(self._client.leases.hand_back(tokens))}, _GOODBYE
+                    [asyncio.create_task(self._client.leases.hand_back(tokens))], _GOODBYE
                 )
         finally:
             for poller in self._openers + self._pollers:
-                for task in poller.polls | poller.working:
+                for task in (*poller.polls, *poller.working):
                     task.cancel()
             self._decider.close()
             self._owned.close()
 
     async def _stop_polling(self, pollers: list[Poller]) -> None:
         await self._finish(
-            {task for each in pollers for task in (each.stop(), *each.polls)}, _GOODBYE
+            [task for each in pollers for task in (each.stop(), *each.polls)], _GOODBYE
         )
 
-    async def _finish(self, tasks: set[asyncio.Task[None]], patience: int) -> None:
+    async def _finish(self, tasks: list[asyncio.Task[None]], patience: int) -> None:
         """Wait for tasks, and cancel those that take too long. One with a thread sits that out."""
         everything = asyncio.gather(*tasks, return_exceptions=True)
         while not everything.done():

@@ -60,6 +60,8 @@ def parse(data: bytes | str, *, is_keyed: bool) -> Policy:
         raise BadRequest(f"The lane's key is longer than the limit of {limits.NAME_BYTES} bytes.")
     if policy.policy == "parallel" and policy.limit != 1:
         raise BadRequest("A parallel lane has no limit. For at most N at once, use serial_wait.")
+    if 0 < policy.wait <= max(policy.debounce, policy.grace * (policy.policy == "serial_priority")):
+        raise BadRequest("The lane's wait must be longer than its debounce and its grace.")
     if policy.rate and policy.per / policy.rate > 1e9:
         raise BadRequest("The lane's rate is too low to ever admit a second run.")
     return policy

@@ -1,0 +1,1 @@
+"""The real engine, link and SDK in one process, with faults, wholly determined by a seed."""

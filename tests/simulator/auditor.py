@@ -1,0 +1,91 @@
+"""Checks that are made as things happen: on each reply, and on each commit."""
+
+import collections
+
+from simulator.machines import finish
+from tenuto.core import tokens
+from tenuto.core.state import Standing
+from tenuto.engine.saved import decode_head
+from tenuto.store.protocol import PutRun, UpdateRun
+from tenuto.wire import pb
+from tenuto.wire.messages import ActivityTask, DecisionTask, Outcome
+
+
+class Auditor:
+    def __init__(self, world):
+        self.heads = {}  # By run id, as committed.
+        self.ids = {}
+        self.lanes = {}  # By workflow id, the lanes that the workload put it in.
+        self.limits = {}
+        self.admitted = collections.defaultdict(dict)  # By lane, its workflow ids in order.
+        self._world = world
+        self._running = collections.defaultdict(set)
+
+    def committed(self, batches):
+        touched = set()
+        for write in (write for batch in batches for write in batch.writes):
+            if isinstance(write, PutRun | UpdateRun):
+                if isinstance(write, PutRun):
+                    self.ids[write.run_id] = write.workflow_id
+                old, head = self.heads.get(write.run_id), decode_head(write.data)
+                self.heads[write.run_id] = head
+                went_back = old and (
+                    old.facts.next_event_id > head.facts.next_event_id
+                    or old.facts.status > head.facts.status
+                )
+                self._world.expect(
+                    not went_back, f"A commit took back events of {self.ids[write.run_id]}."
+                )
+                touched.update(self._note_lanes(write.run_id, head))
+        for lane in sorted(touched):
+            running = sorted(self.ids[run_id] for run_id in self._running[lane])
+            self._world.expect(
+                len(running) <= self.limits[lane], f"Lane {lane} runs {running} at once."
+            )
+
+    def _note_lanes(self, run_id, head):
+        facts, workflow_id = head.facts, self.ids[run_id]
+        waits_again = facts.reset_at and any(b.standing != Standing.HELD for b in head.live.berths)
+        is_running = not facts.status and (
+            head.decision or (facts.previous_started_id and not waits_again)
+        )
+        for lane in self.lanes.get(workflow_id, ()):
+            (self._running[lane].add if is_running else self._running[lane].discard)(run_id)
+            if is_running:
+                self.admitted[lane].setdefault(workflow_id, self._world.time)
+            yield lane
+
+    def replying(self, request, response):
+        """Nothing may be shown that is not in the store."""
+        for part in response if isinstance(response, list) else [response]:
+            if isinstance(part, DecisionTask):
+                self._shows(part.run_id, part.started_id - 2 * bool(part.attempt))
+            elif isinstance(part, ActivityTask):
+                self._shows(part.run_id, tokens.TASK.parse(part.token).scheduled_id)
+            elif isinstance(part, Outcome):
+                self._shows(
+                    part.run_id,
+                    max([1, *(e.event_id for e in pb.History.FromString(part.history).events)]),
+                )
+            elif run_id := getattr(part, "run_id", ""):
+                self._shows(run_id, 1)
+            elif isinstance(part, pb.SignalWorkflowExecutionResponse):
+                self._has_taken(
+                    request.workflow_execution.workflow_id, f"signal/{request.request_id}"
+                )
+
+    def _shows(self, run_id, event_id):
+        head = self.heads.get(run_id)
+        is_stored = head and head.facts.next_event_id > event_id
+        self._world.expect(
+            is_stored, f"A reply showed event {event_id} of run {run_id} before its commit."
+        )
+
+    def _has_taken(self, workflow_id, key):
+        store, where = self._world.store, (self._world.domain_id, workflow_id)
+        is_stored = key.encode() in (finish(store.workflow(*where)) or b"") or finish(
+            store.request(*where, key)
+        )
+        self._world.expect(
+            is_stored, f"A signal to {workflow_id} was acknowledged before its commit."
+        )

@@ -1,0 +1,71 @@
+"""Bugs to plant, to show that the simulator can fail. Each is one edit of a function."""
+
+import contextlib
+import inspect
+import textwrap
+
+from tenuto.core import carrying, completion, events, requests
+from tenuto.core.policies import Lane
+from tenuto.engine import listings
+from tenuto.engine.commits import Commits
+from tenuto.engine.courier import Courier
+from tenuto.engine.queries import Queries
+from tenuto.engine.runs import Runs
+from tenuto.engine.saved import Saved
+from tenuto.engine.wakeups import Wakeups
+from tenuto.store.sqlite import SqliteStore
+
+BUGS = {
+    "reply-before-commit": (
+        Runs.update,
+        "not await waiter:\n            raise commit_failed()\n",
+        "False:\n            pass\n",
+    ),
+    "skipped-fence": (SqliteStore._write, "epochs[b.shard] == b.epoch", "True"),
+    "failed-commit-counts": (Commits._commit, "[Outcome.FENCED] *", "[Outcome.COMMITTED] *"),
+    "dropped-outbox-entry": (
+        Courier._deliver,
+        "taker = await self._runs.update(receiver, outbox.receive, letter)",
+        "taker = await _swallow(self._runs.update(receiver, outbox.receive, letter))",
+    ),
+    "lost-buffered-signal": (Saved.save, "if run.buffer or self.buffered:", "if self.buffered:"),
+    "signal-not-remembered": (
+        requests.signal,
+        "turn.workflow.remember(key, run)",
+        "turn.workflow.remember(key, run); turn.workflow.record.requests[key] = ''",
+    ),
+    "signal-not-passed-on": (carrying.pass_on, "for signal in held:", "for signal in held[1:]:"),
+    "no-decision-for-news": (completion._accept, "if arrived or ", "if "),
+    "stale-strong-query": (Queries.ask, "if strong:", "if False:"),
+    "lane-over-its-limit": (Lane._admit, "< _limit(policy)", "<= _limit(policy)"),
+    "lane-out-of-order": (Lane._admit, "self.offer(self.waiter(0)", "self.offer(self.waiter(-1)"),
+    "forgotten-wake-up": (Wakeups.set, "self._add(wake)", "pass"),
+    "stale-listing": (listings.collect, " and not new_attributes", ""),
+    "unsaved-item": (events.flush, "run.put(item)", "pass"),
+}
+
+
+async def _swallow(delivery):
+    try:
+        return await delivery
+    except Exception:
+        return "delivered"
+
+
+@contextlib.contextmanager
+def planted(name):
+    if name is None:
+        yield
+        return
+    function, old, new = BUGS[name]
+    source, scope = textwrap.dedent(inspect.getsource(function)), function.__globals__
+    if source.count(old) != 1:
+        raise SystemExit(f"The bug {name} no longer fits {function.__qualname__}.")
+    edited, code = {}, function.__code__
+    exec(source.replace(old, new), scope, edited)
+    function.__code__, scope["_swallow"] = edited[function.__name__].__code__, _swallow
+    try:
+        yield
+    finally:
+        function.__code__ = code
+        del scope["_swallow"]
