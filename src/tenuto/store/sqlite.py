@@ -38,7 +38,7 @@ from tenuto.store.protocol import (
     Wake,
     Write,
 )
-from tenuto.store.sqlite_file import open_file
+from tenuto.store.sqlite_file import FAILURES, explain, open_file
 from tenuto.store.sqlite_search import Searcher
 
 T = TypeVar("T")
@@ -117,8 +117,8 @@ class SqliteStore:
             finally:
                 if db.in_transaction:
                     db.execute("ROLLBACK")
-        except apsw.Error as error:
-            raise StoreError(f"SQLite could not commit: {error}") from error
+        except FAILURES as error:
+            raise StoreError(f"SQLite could not commit: {explain(error, db)}") from error
         return result
 
     async def _sync(self) -> None:
@@ -182,8 +182,8 @@ class SqliteStore:
     def _rows(self, query: str, *values: Any) -> list[Any]:
         try:
             return self._reader.execute(query, values).fetchall()
-        except apsw.Error as error:
-            raise StoreError(f"SQLite could not read: {error}") from error
+        except FAILURES as error:
+            raise StoreError(f"SQLite could not read: {explain(error, self._reader)}") from error
 
     async def workflow(self, domain_id: str, workflow_id: str) -> bytes | None:
         query = "SELECT data FROM workflows WHERE domain_id = ? AND workflow_id = ?"
@@ -223,8 +223,8 @@ class SqliteStore:
                     size -= len(chunk.data)
                     if size <= 0 or chunk.last_id + 1 >= end_id:
                         break
-        except apsw.Error as error:
-            raise StoreError(f"SQLite could not read: {error}") from error
+        except FAILURES as error:
+            raise StoreError(f"SQLite could not read: {explain(error, self._reader)}") from error
         return chunks
 
     async def wakeups(self, after: tuple[int, str], until: int, limit: int) -> list[Wake]:

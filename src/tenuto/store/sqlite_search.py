@@ -11,6 +11,7 @@ from tenuto.env import Env, resolve
 from tenuto.search.query import Query
 from tenuto.store.protocol import Found, Listing, Place, SearchTimedOut, StoreError
 from tenuto.store.sql_search import Translation
+from tenuto.store.sqlite_file import FAILURES, explain
 
 T = TypeVar("T")
 
@@ -85,8 +86,8 @@ class Searcher:
                     self._idle.append(db)
         except apsw.InterruptError:
             raise SearchTimedOut from None
-        except apsw.Error as error:
-            raise StoreError(f"SQLite could not search: {error}") from error
+        except FAILURES as error:
+            raise StoreError(f"SQLite could not search: {explain(error)}") from error
 
     def _connect(self) -> apsw.Connection:
         db = apsw.Connection(self._file, flags=apsw.SQLITE_OPEN_READONLY)
