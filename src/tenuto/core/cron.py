@@ -2,6 +2,7 @@
 
 import functools
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
@@ -9,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from tenuto.env import SECOND
+from tenuto.env import DAY, SECOND
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.values import FOREVER, parse_span
 
@@ -35,12 +36,45 @@ class Cron:
         """The first firing that is later than `time`."""
         if self.every:
             return time + self.every
+        if self.zone is not UTC and any(f.startswith("*") for f in self.fields.split()[:2]):
+            return self._by_the_clock(time // SECOND)
         # In the hour that clocks repeat, cronsim may give a time from its first pass.
-        return next((at for at in self._walk(time // SECOND, reverse=False) if at > time), None)
+        firings = (at * SECOND for at in self._walk(time // SECOND, self.zone))
+        return next((at for at in firings if at > time), None)
 
-    def _walk(self, seconds: int, *, reverse: bool) -> Iterator[int]:
-        start = datetime.fromtimestamp(seconds, self.zone)
-        return (int(at.timestamp()) * SECOND for at in CronSim(self.fields, start, reverse))
+    def _walk(self, seconds: int, zone: tzinfo) -> Iterator[int]:
+        start = datetime.fromtimestamp(seconds, zone)
+        return (int(at.timestamp()) for at in CronSim(self.fields, start))
+
+    def _by_the_clock(self, seconds: int) -> int | None:
+        """When the zone's clock next shows a matching time, found one offset at a time.
+
+        Given the zone, cronsim misses firings after a shift of half an hour, and loops for ever
+        on one that crosses midnight.
+        """
+        while True:
+            offset = self._offset(seconds + 1)
+            shown = next(self._walk(seconds + offset, UTC), None)
+            if shown is None:
+                return None
+            firing = shown - offset
+            # Two shifts on the way cancel out, unless the first repeats times that have passed.
+            for end in (min(firing, seconds + DAY // SECOND), firing):
+                if self._offset(end) != offset:
+                    later = range(seconds + 1, end + 1)
+                    seconds += bisect_left(
+                        later, True, key=functools.partial(self._differs, offset)
+                    )
+                    break
+            else:
+                return firing * SECOND
+
+    def _offset(self, seconds: int) -> int:
+        shown = datetime.fromtimestamp(seconds, self.zone).replace(tzinfo=UTC)
+        return int(shown.timestamp()) - seconds
+
+    def _differs(self, offset: int, seconds: int) -> bool:
+        return self._offset(seconds) != offset
 
     def first_from(self, time: int) -> int | None:
         """The first firing at `time` or later. An interval counts from `time`."""
@@ -50,10 +84,12 @@ class Cron:
         """The last firing before `time`, given one that is."""
         if self.every:
             return time - 1 - (time - 1 - firing) % self.every
-        earlier = (at for at in self._walk(-(-time // SECOND), reverse=True) if at < time)
-        last = max(firing, next(earlier, firing))
+        # By halving: cronsim, run backwards, loops for ever on a day whose last hour is skipped.
+        last, end = firing, time
         while (later := self.after(last)) is not None and later < time:
-            last = later
+            middle = (later + end) // 2
+            beyond = self.after(middle)
+            last, end = (beyond, end) if beyond is not None and beyond < time else (later, middle)
         return last
 
     def wait(self, previous: int, now: int, *, catch_up: bool) -> int | None:

@@ -11,13 +11,15 @@ from tenuto.wire.messages import Record
 from tenuto.wire.methods import Codec, codec
 
 _Name = Annotated[str, Meta(max_length=limits.NAME_BYTES)]
+# An empty one would stand for the current run, whose task of the same number is another.
+_RunId = Annotated[str, Meta(min_length=1, max_length=limits.NAME_BYTES)]
 _EventId = Annotated[int, Meta(ge=1, le=2**62)]
 
 
 class TaskToken(Record):
     domain_id: _Name
     workflow_id: _Name
-    run_id: _Name
+    run_id: _RunId
     scheduled_id: int
     attempt: int
 

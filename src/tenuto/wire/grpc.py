@@ -68,6 +68,8 @@ class Deframer:
             raise too_large(len(plain))
         if not inflater.eof:
             raise BadRequest("The compressed message is cut short.")
+        if inflater.unused_data:
+            raise BadRequest("The compressed message has bytes after its gzip stream.")
         return plain
 
 
