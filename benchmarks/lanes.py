@@ -1,19 +1,12 @@
 """Times the hand-over in a serial lane, from one run's close to the next one's first decision."""
 
 import argparse
-import asyncio
-import contextlib
 import itertools
 import statistics
-import tempfile
-import time
-from datetime import timedelta
-from pathlib import Path
 
 import uvloop
 
-import load
-import peer_tenuto
+import rig
 import tenuto
 import workloads
 from tenuto.wire import export
@@ -31,22 +24,12 @@ async def block(client, key):
     return await client.start(flow(key, task_list="nobody"), 0, True)
 
 
-async def enqueue(client, key, count):
-    async def some():
-        for _ in remaining:
-            await client.start(flow(key), 1, True)
-
-    remaining, began = iter(range(count)), time.perf_counter()
-    await asyncio.gather(*(some() for _ in range(64)))
-    return count / (time.perf_counter() - began)
-
-
 async def hand_overs(client, key, behind):
     """The gaps in milliseconds, and how many starts a second joined the queue behind them."""
     holder = await block(client, key)
     handles = [await client.start(flow(key), 1, True) for _ in range(MEASURED)]
     await block(client, key)
-    rate = await enqueue(client, key, behind)
+    rate = await rig.repeat(lambda _: client.start(flow(key), 1, True), behind)
     await holder.terminate()
     await handles[-1].result()
     histories = [export.read(await handle.history()) for handle in handles]
@@ -55,15 +38,10 @@ async def hand_overs(client, key, behind):
     return [(instant(b[2].event_time) - instant(a[-1].event_time)) / 1000 for a, b in pairs], rate
 
 
-async def main(waiting, folder):
-    (port,) = load.free_ports(1)
-    address, command, quiet = f"{load.HOST}:{port}", peer_tenuto.COMMAND, peer_tenuto.QUIET
-    server = [*command, "server", "--store", f"sqlite:///{folder}/t.db", "--port", str(port)]
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(load.child([*server, *quiet]))
-        async with tenuto.connect(address, wait=timedelta(seconds=30)) as client:
-            worker = [*command, "--address", address, "worker", "workloads", *quiet]
-            stack.enter_context(load.child(worker, cwd=Path(__file__).parent))
+async def main(waiting):
+    async with rig.running() as running:
+        with running.worker():
+            client = running.client
             await client.execute(workloads.chain, 1, True)
             print("| Also waiting | Median, ms | 99th percentile, ms |\n| --- | --- | --- |")
             rates = []
@@ -82,5 +60,4 @@ async def main(waiting, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--waiting", type=int, default=100_000)
-    with tempfile.TemporaryDirectory() as scratch:
-        uvloop.run(main(parser.parse_args().waiting, scratch))
+    uvloop.run(main(parser.parse_args().waiting))

@@ -2,17 +2,13 @@
 
 import argparse
 import asyncio
-import contextlib
 import statistics
 import tempfile
 import time
-from datetime import timedelta
-from pathlib import Path
 
 import uvloop
 
-import load
-import peer_tenuto
+import rig
 import tenuto
 import workloads
 from tenuto.env import SECOND, Env
@@ -107,15 +103,9 @@ async def measure(client, page_size):
 async def main(args, folder):
     url = f"sqlite:///{folder}/tenuto.db"
     await fill(url, args.runs)
-    (port,) = load.free_ports(1)
-    address, command, quiet = f"{load.HOST}:{port}", peer_tenuto.COMMAND, peer_tenuto.QUIET
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(
-            load.child([*command, "server", "--store", url, "--port", str(port), *quiet])
-        )
-        async with tenuto.connect(address, wait=timedelta(seconds=30)) as client:
-            worker = [*command, "--address", address, "worker", "workloads", *quiet]
-            stack.enter_context(load.child(worker, cwd=Path(__file__).parent))
+    async with rig.running(url) as running:
+        with running.worker():
+            client = running.client
             await client.execute(workloads.chain, 1, True)
             await measure(client, args.page_size)
 

@@ -21,3 +21,8 @@ async def chain(n: int, local: bool) -> int:
 @tenuto.workflow
 async def fanout(n: int, local: bool) -> int:
     return sum(await asyncio.gather(*(STEP[local](i + 1) for i in range(n))))
+
+
+@tenuto.workflow
+async def sleep_until(time: float) -> None:
+    await asyncio.sleep(time - tenuto.now().timestamp())

@@ -13,7 +13,7 @@ from tenuto.engine.settings import Settings  # noqa: E402
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-STARVED = Settings(cache_bytes=0, commit_bytes=1, backlog_page=2, wakeup_page=2)
+STARVED = Settings(cache_bytes=0, commit_bytes=1, backlog_page=2, wakeup_page=2, gate_width=2)
 
 
 @pytest.fixture(params=[None, STARVED], ids=["cached", "starved"])

@@ -53,6 +53,7 @@ if TYPE_CHECKING:
         DeadlineExceeded,
         NotFound,
         QueryFailed,
+        ServiceBusy,
         Unavailable,
     )
 
@@ -81,6 +82,7 @@ __all__ = [
     "Query",
     "QueryFailed",
     "Retry",
+    "ServiceBusy",
     "SessionError",
     "Signal",
     "Step",
@@ -168,6 +170,7 @@ _MODULES = {
         "DeadlineExceeded",
         "NotFound",
         "QueryFailed",
+        "ServiceBusy",
         "Unavailable",
     ),
 }

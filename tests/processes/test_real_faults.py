@@ -140,12 +140,12 @@ async def test_a_full_disk_loses_nothing_and_work_goes_on_when_there_is_room(pro
         await until(lambda: "File too large" in server.log.read_text())
         began, cpu = time.monotonic(), cpu_seconds(server)
         for number in range(20):
-            with pytest.raises(Unavailable, match="store failed"):
+            with pytest.raises(Unavailable, match="File too large"):
                 await asyncio.wait_for(start(call, f"refused-{number}"), 10)
             await asyncio.sleep(0.1)
         took = time.monotonic() - began
         assert cpu_seconds(server) - cpu < took / 2
-        assert server.log.read_text().count("\n") < 20 + 5 * took
+        assert server.log.read_text().count("\n") < 5
         resource.prlimit(server.pid, resource.RLIMIT_FSIZE, NO_LIMIT)
         is_over = True
         assert await users == [sent[str(number)] for number in range(20)]

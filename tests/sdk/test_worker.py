@@ -186,3 +186,12 @@ async def test_ordinary_mistakes_name_their_cause(world):
     for cause, mistake in mistakes.items():
         with pytest.raises((TypeError, ValueError), match=cause):
             await mistake()
+
+
+async def test_a_task_whose_lease_ran_out_does_not_go_to_the_same_silent_worker(server):
+    await scheduled(server, "a")
+    silent = Link(server, "silent")
+    await silent.take()
+    parked = asyncio.ensure_future(silent.take())
+    await server.clock.advance(10)
+    assert await parked == [] and (await server.activity()).attempt == 1

@@ -4,14 +4,13 @@ import contextlib
 import inspect
 import textwrap
 
-from tenuto.core import carrying, completion, events, requests
+from tenuto.core import carrying, completion, requests
 from tenuto.core.policies import Lane
 from tenuto.engine import listings
 from tenuto.engine.commits import Commits
-from tenuto.engine.courier import Courier
 from tenuto.engine.queries import Queries
 from tenuto.engine.runs import Runs
-from tenuto.engine.saved import Saved
+from tenuto.engine.saved import Saved, restore
 from tenuto.engine.wakeups import Wakeups
 from tenuto.store.sqlite import SqliteStore
 
@@ -23,11 +22,7 @@ BUGS = {
     ),
     "skipped-fence": (SqliteStore._write, "epochs[b.shard] == b.epoch", "True"),
     "failed-commit-counts": (Commits._commit, "[Outcome.FENCED] *", "[Outcome.COMMITTED] *"),
-    "dropped-outbox-entry": (
-        Courier._deliver,
-        "taker = await self._runs.update(receiver, outbox.receive, letter)",
-        "taker = await _swallow(self._runs.update(receiver, outbox.receive, letter))",
-    ),
+    "dropped-outbox-entry": (restore, "run.index(item)", "item.id > 0 and run.index(item)"),
     "lost-buffered-signal": (Saved.save, "if run.buffer or self.buffered:", "if self.buffered:"),
     "signal-not-remembered": (
         requests.signal,
@@ -41,15 +36,12 @@ BUGS = {
     "lane-out-of-order": (Lane._admit, "self.offer(self.waiter(0)", "self.offer(self.waiter(-1)"),
     "forgotten-wake-up": (Wakeups.set, "self._add(wake)", "pass"),
     "stale-listing": (listings.collect, " and not new_attributes", ""),
-    "unsaved-item": (events.flush, "run.put(item)", "pass"),
+    "stale-page": (
+        Saved._save_items,
+        "del page[item_id]",
+        "del page[item_id], changed_pages[number]",
+    ),
 }
-
-
-async def _swallow(delivery):
-    try:
-        return await delivery
-    except Exception:
-        return "delivered"
 
 
 @contextlib.contextmanager
@@ -63,9 +55,8 @@ def planted(name):
         raise SystemExit(f"The bug {name} no longer fits {function.__qualname__}.")
     edited, code = {}, function.__code__
     exec(source.replace(old, new), scope, edited)
-    function.__code__, scope["_swallow"] = edited[function.__name__].__code__, _swallow
+    function.__code__ = edited[function.__name__].__code__
     try:
         yield
     finally:
         function.__code__ = code
-        del scope["_swallow"]

@@ -56,12 +56,12 @@ class Ledger:
         await tenuto.drain()
         if self.is_closed:
             return self.entries
-        tenuto.set_search_attributes({"CustomIntField": len(self.entries)})
         await tenuto.continue_as_new(Ledger.run, self.entries, every)
 
     @tenuto.signal
     async def add(self, entry: str, how: str) -> None:
         self.entries.append(entry)
+        tenuto.set_search_attributes({"CustomIntField": len(self.entries)})
         if how != "plain":
             assert await flaky.options(local=how == "local")(entry) == entry
 
@@ -118,6 +118,8 @@ async def chores(size: int) -> int:
     if tenuto.current_run().attempt == 1 and size % 2:
         await errand.options(timeout=timedelta(seconds=1))("late", 10**6)
     assert await flaky.options(local=size % 3 == 0)("x" * size) == "x" * size
+    if size == 10:  # Enough at once to need pages.
+        await asyncio.gather(*(flaky(str(n)) for n in range(40)))
     with contextlib.suppress(tenuto.ActivityError):
         await once()
     while True:

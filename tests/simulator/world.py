@@ -35,6 +35,7 @@ BLOWS = [  # Each strikes now and then.
     *("server crash", "server pause", "worker death", "worker pause", "worker stop"),
     *("connection reset", "connection silence", "clock jump"),
 ]
+_EXPLAINED = OSError | StoreError | tenuto.BlobError | tenuto.WorkflowError
 _CALM = 60 * MINUTE
 _REGISTRY = Registry(flows.EVERYTHING)
 
@@ -60,7 +61,7 @@ class World(Universe):
         self._stories = pick.choices(STORIES, k=pick.randint(1, 4))
         self._is_stormy = False
         self._settings = pick.choice(
-            [Settings(), Settings(0, 1, 2, 2), Settings(20_000, 2000, 3, 5)]
+            [Settings(), Settings(0, 1, 2, 2, 1, 8), Settings(20_000, 2000, 3, 5, 2, 64)]
         )
         self._payloads = tenuto.Payloads(
             threshold=2000,
@@ -93,7 +94,9 @@ class World(Universe):
                 self._start_worker(number)
             users = self._spawn("users", self._use).main
             calm_at = self.span(3 * SECOND, 40 * SECOND)
-            self.run(users.done, calm_at)
+            for at in sorted([calm_at, *(self.span(SECOND // 10, calm_at) for _ in range(2))]):
+                self.run(users.done, at)
+                self._check_store()
             self._is_stormy = False
             self.note("CALM")
             is_done = self.run(users.done, calm_at + _CALM)
@@ -139,11 +142,7 @@ class World(Universe):
         loop, error = asyncio._get_running_loop(), record.exc_info and record.exc_info[1]
         if self.is_verbose:
             print(" " * 11, record.getMessage())
-        if (
-            error
-            and getattr(loop, "is_alive", False)
-            and not isinstance(error, OSError | StoreError | tenuto.BlobError)
-        ):
+        if error and getattr(loop, "is_alive", False) and not isinstance(error, _EXPLAINED):
             self.expect(False, logging.Formatter().format(record))
 
     def _spawn(self, name, main):
@@ -270,13 +269,15 @@ class World(Universe):
             if run_id in stored and (head.items or not (head.facts.status or head.live.schedule))
         ]
 
-    def _check_the_end(self):
+    def _check_store(self):
         try:
-            everything = finish(check_store(self.store))
+            return finish(check_store(self.store))
         except AssertionError as error:
             raise Violation(str(error)) from None
+
+    def _check_the_end(self):
         recorded = collections.Counter()
-        for _, run, history in everything:
+        for _, run, history in self._check_store():
             if run.facts.workflow_type in ("Raw", "Child"):
                 own = history[run.live.branches[-1][0] - 1 :]
                 recorded.update(

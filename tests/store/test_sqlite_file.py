@@ -6,9 +6,11 @@ import sys
 import apsw
 import pytest
 
+import tenuto
 from tenuto.env import Env
 from tenuto.store import open_store, schema
 from tenuto.store.protocol import StoreError
+from tenuto.wire import methods, pb
 
 
 def contents(folder):
@@ -96,3 +98,19 @@ async def test_a_bad_url_names_its_cause(tmp_path, monkeypatch, url, cause):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(StoreError, match=cause):
         await open_store(url, Env())
+
+
+@pytest.mark.parametrize("table", ["domains", "workflows", "runs", "parts", "history"])
+async def test_a_flipped_bit_in_a_value_is_an_error_and_not_an_answer(tmp_path, table):
+    url, flow = f"sqlite:///{tmp_path}/t.db", tenuto.Workflow.named("T").options(id="w")
+    async with tenuto.connect(url) as client:
+        await client.start(flow.options(cron="@daily"))
+    with contextlib.closing(apsw.Connection(str(tmp_path / "t.db"))) as db:
+        data = db.execute(f"SELECT data FROM {table}").get
+        db.execute(f"UPDATE {table} SET data = ?", (data[:-1] + bytes([data[-1] ^ 1]),))
+    request = pb.DescribeWorkflowExecutionRequest(
+        domain="default", workflow_execution={"workflow_id": "w"}
+    )
+    with pytest.raises((tenuto.StoreError, tenuto.Unavailable), match="file is damaged"):
+        async with tenuto.connect(url) as client:
+            await client.call(methods.DESCRIBE, request, patience=0)

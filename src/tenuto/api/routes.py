@@ -1,7 +1,7 @@
 """The route table: for each call, how its domain is found and which handler serves it."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tenuto.api import (
@@ -39,6 +39,7 @@ class Route:
     locate: Locator | None
     handler: Handler
     parks: bool = False
+    is_new_work: bool = False  # It waits at the gate, behind the work that is under way.
 
 
 def _domain(call: Call, request: Any) -> None:
@@ -167,4 +168,17 @@ _ROUTES = [
     Route(methods.RESUME, None, leases.resume),
 ]
 
-ROUTES = {route.method.path: route for route in _ROUTES}
+_NEW_WORK = {
+    *("StartWorkflowExecution", "StartWorkflowExecutionAsync", "Execute"),
+    *("SignalWithStartWorkflowExecution", "SignalWithStartWorkflowExecutionAsync"),
+    *("SignalWorkflowExecution", "QueryWorkflow", "Update"),
+    *("RestartWorkflowExecution", "ResetWorkflowExecution", "PreviewReset"),
+    *("DescribeWorkflowExecution", "DiagnoseWorkflowExecution"),
+    *("ListWorkflowExecutions", "ScanWorkflowExecutions", "CountWorkflowExecutions"),
+    *("ListOpenWorkflowExecutions", "ListClosedWorkflowExecutions"),
+}
+
+ROUTES = {
+    route.method.path: replace(route, is_new_work=route.method.path.rpartition("/")[2] in _NEW_WORK)
+    for route in _ROUTES
+}

@@ -9,6 +9,7 @@ from tenuto.api.routes import ROUTES, Route
 from tenuto.engine.engine import RECONNECT_GRACE, Engine
 from tenuto.env import SECOND
 from tenuto.store.protocol import StoreError
+from tenuto.wire import limits
 from tenuto.wire.errors import (
     AlreadyCompleted,
     ApiError,
@@ -17,6 +18,7 @@ from tenuto.wire.errors import (
     NotFound,
     Unavailable,
     Unimplemented,
+    busy,
     client_closed,
 )
 from tenuto.wire.methods import Method
@@ -28,6 +30,13 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 _IN_PROCESS = "in-process/"
+_SMALL = 2 * limits.KIB  # The bounds on the number of calls cover these.
+
+
+def _workflow_id(request: Any) -> str:
+    for part in ("request", "start_request", "workflow_execution"):
+        request = getattr(request, part, request)
+    return str(getattr(request, "workflow_id", ""))
 
 
 def _route(path: str) -> Route:
@@ -58,11 +67,28 @@ class Api:
         try:
             if route.locate is not None:
                 route.locate(call, request)
-            return await route.handler(call, request)
+            if not route.is_new_work:
+                return await route.handler(call, request)
+            gate, domain_id = self._engine.gate, call.domain.id
+            if size < _SMALL:
+                size = 0
+            elif not gate.bytes.take(domain_id, size):
+                raise busy("many bytes of requests in hand")
+            try:
+                if not gate.is_open():
+                    await gate.wait(domain_id, _workflow_id(request), timeout)
+                return await route.handler(call, request)
+            finally:
+                if size:
+                    gate.bytes.give_back(domain_id, size)
         except AlreadyCompleted as error:
             if caller.knows_completed:
                 raise
             raise NotFound(str(error)) from None
+        except Unavailable as error:
+            if cause := self._engine.commits.failure:
+                raise Unavailable(f"{error} {cause}") from None
+            raise
         except ApiError:
             raise
         except StoreError as error:

@@ -8,11 +8,13 @@ from tenuto.core import checks, closing, describe, requests, starts
 from tenuto.core.runs import Started
 from tenuto.core.workflow import Turn, cancel_key, signal_key, start_key
 from tenuto.engine.runs import Target
-from tenuto.wire import pb
-from tenuto.wire.errors import WorkflowExists
+from tenuto.wire import limits, pb
+from tenuto.wire.errors import ServiceBusy, WorkflowExists
 from tenuto.wire.lanes import HEADER, NAME, PLACE
 from tenuto.wire.messages import Outcome
 from tenuto.wire.values import optional, recast
+
+_HELD_BYTES = 16 * limits.KIB  # A larger request is not kept in memory while its run goes on.
 
 
 async def _start(call: Call, request: pb.StartWorkflowExecutionRequest) -> str:
@@ -39,7 +41,10 @@ async def execute(call: Call, request: pb.StartWorkflowExecutionRequest) -> Outc
     """Start a run and wait, as long as a history poll would, for it to close."""
     run_id = await _start(call, request)
     target = Target(call.domain, request.workflow_id, run_id)
-    return Outcome(run_id, (await history.close_event(call, target, wait=True))[1])
+    if request.ByteSize() < _HELD_BYTES:
+        with contextlib.suppress(ServiceBusy):  # It has started, so the caller only asks again.
+            return Outcome(run_id, (await history.close_event(call, target, wait=True))[1])
+    return Outcome(run_id, b"")
 
 
 async def signal_with_start(

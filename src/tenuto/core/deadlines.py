@@ -113,16 +113,17 @@ def wake(turn: Turn, run: Run, leases_from: int) -> None:
             events.arrive(run, fired)
             decisions.notify(run)
         elif isinstance(item, Activity):
-            _wake_activity(run, item, leases_from)
+            _wake_activity(turn, run, item, leases_from)
     decision = run.decision
     if decision and not decision.task.idle and _of_decision(run, decision) <= run.now:
         if decision.task.holder and run.now < leases_from:
             decision.task.held_until = leases_from
         else:
+            turn.lapsed += (decision.task.holder,)
             decisions.time_out(turn, run, decision)
 
 
-def _wake_activity(run: Run, activity: Activity, leases_from: int) -> None:
+def _wake_activity(turn: Turn, run: Run, activity: Activity, leases_from: int) -> None:
     at, timeout_type = _activity_timeout(activity)
     if activity.task.idle:
         run.put(activity)  # Its backoff is over, and a changed item is offered.
@@ -132,4 +133,5 @@ def _wake_activity(run: Run, activity: Activity, leases_from: int) -> None:
         activity.task.held_until = leases_from
         run.put(activity)
     else:
+        turn.lapsed += (activity.task.holder,)
         activities.lose(run, activity)

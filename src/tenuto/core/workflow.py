@@ -92,7 +92,7 @@ class Catalog(Protocol):
 
 
 class Turn:
-    __slots__ = ("catalog", "domain", "env", "now", "workflow")
+    __slots__ = ("catalog", "domain", "env", "lapsed", "now", "workflow")
 
     def __init__(
         self,
@@ -106,6 +106,7 @@ class Turn:
         self.env = env
         self.catalog = catalog
         self.now = env.clock.now()
+        self.lapsed: tuple[str, ...] = ()  # The links whose leases it found to have run out.
 
     def find(self, run_id: str = "") -> Run | None:
         """The run with this id, or else the current one."""

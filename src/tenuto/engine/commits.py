@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 # following it each time would rewrite the index for nothing.
 _WAKE_SLACK = 10 * SECOND
 _REACQUIRE_PAUSE = SECOND // 4
+_LOG_PAUSE = 10 * SECOND
 
 
 class Observer(Protocol):
@@ -52,6 +53,8 @@ class Observer(Protocol):
 class Commits:
     def __init__(self, store: Store, env: Env, settings: Settings, observer: Observer) -> None:
         self.cache = Cache(store, settings.cache_bytes, lambda shard: shard in self._epochs)
+        self.count = 0
+        self.last_size = 0  # How many workflows the last commit had.
         self._store = store
         self._env = env
         self._limit = settings.commit_bytes
@@ -61,6 +64,8 @@ class Commits:
         self._task: asyncio.Task[None] | None = None
         self._in_flight: asyncio.Event | None = None
         self._stopping = False
+        self.failure = ""  # Why the store is failing, until a commit succeeds.
+        self._logged = ("", 0)
 
     @property
     def owns_all(self) -> bool:
@@ -96,6 +101,12 @@ class Commits:
         if self._in_flight is not None:
             await self._in_flight.wait()
 
+    async def next_landed(self) -> None:
+        """Wait for the commit that is in flight or about to begin, if there is one."""
+        count = self.count
+        while self._task is not None and self.count == count and self.owns_all:
+            await (self._in_flight.wait() if self._in_flight else asyncio.sleep(0))
+
     def abandon(self, entries: Sequence[Entry]) -> None:
         """Forget entries whose memory cannot be trusted, and fail those who wait for them."""
         for entry in entries:
@@ -124,10 +135,13 @@ class Commits:
         try:
             outcomes = await self._store.commit(batches)
         except Exception as error:
-            unexpected = not isinstance(error, StoreError)
-            log.error("A commit failed: %s", error, exc_info=unexpected)
+            self._failed(error)
             outcomes = [Outcome.FENCED] * len(batches)  # In doubt, only a new epoch settles it.
+        else:
+            if batches:
+                self.failure = ""
         self._in_flight = None
+        self.count, self.last_size = self.count + 1, len(entries)
         landed.set()
 
         failed, lost_shards = [], set()
@@ -153,12 +167,18 @@ class Commits:
         if failed:
             self.abandon(failed)
 
+    def _failed(self, error: Exception) -> None:
+        self.failure, now = str(error), self._env.clock.now()
+        if self.failure != self._logged[0] or now - self._logged[1] >= _LOG_PAUSE:
+            self._logged = (self.failure, now)
+            log.error("A commit failed: %s", error, exc_info=not isinstance(error, StoreError))
+
     async def _reacquire(self) -> None:
         while not self._stopping:
             try:
                 await self.acquire()
             except StoreError as error:
-                log.error("Cannot take the shards back: %s", error)
+                self._failed(error)
                 self.abandon([entry for entry in self._open if not entry.dropped])
                 await self._env.sleep(_REACQUIRE_PAUSE)
             else:

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
+from google.protobuf.message import DecodeError
+
 from tenuto.core import search_attributes
 from tenuto.core.domains import Domain
 from tenuto.search.attributes import DEFAULTS, Kind, Kinds
-from tenuto.store.protocol import DomainRow, Store
+from tenuto.store.protocol import DomainRow, Store, StoreError
 from tenuto.wire import pb
 from tenuto.wire.errors import BadRequest, DomainExists, NotFound, Unavailable
 
@@ -25,7 +27,10 @@ class Domains:
         self.search_kinds = {**DEFAULTS, **{name: Kind(kind) for name, kind in added.items()}}
         rows = await self._store.domains()
         self._revisions = {row.id: row.revision for row in rows}
-        self.by_id = {row.id: Domain.of(pb.Domain.FromString(row.data)) for row in rows}
+        try:
+            self.by_id = {row.id: Domain.of(pb.Domain.FromString(row.data)) for row in rows}
+        except DecodeError:
+            raise StoreError("A domain's record is damaged. Restore a backup.") from None
         self._by_name = {
             domain.name: domain for domain in self.by_id.values() if not domain.is_deleted
         }

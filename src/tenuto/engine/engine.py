@@ -14,6 +14,7 @@ from tenuto.engine.cache import Entry
 from tenuto.engine.commits import Commits
 from tenuto.engine.courier import Courier
 from tenuto.engine.domains import Domains
+from tenuto.engine.gate import Gate
 from tenuto.engine.matching import Matching
 from tenuto.engine.parking import Parking
 from tenuto.engine.queries import Queries
@@ -40,6 +41,7 @@ class Engine:
         self.commits = Commits(store, env, settings, self)
         self.runs = Runs(store, env, self.domains, self.commits, self.parking)
         self.matching = Matching(store, env, settings, self.runs, self.commits, self.parking)
+        self.gate = Gate(env, settings, self.commits, self.matching)
         self.queries = Queries(env, self.runs, self.matching, self.parking)
         self.resets = Resets(env, self.runs, self.domains, self.spawn)
         self._wakeups = Wakeups(store, env, settings, lambda due: self.wake(self._target(due)))
@@ -60,6 +62,7 @@ class Engine:
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
+        await self.gate.stop()
         await self._courier.stop()
         await self.matching.stop()
         await self.commits.stop()
@@ -98,6 +101,8 @@ class Engine:
                 entry.saved[run.run_id].wake_at = 0  # It is spent, so the commit must set another.
                 deadlines.wake(turn, run, self._wakeups.resumed_at + RECONNECT_GRACE)
                 self._courier.post(entry.key, run.run_id, run.outbox)
+                for holder in filter(None, dict.fromkeys(turn.lapsed)):
+                    self.matching.dismiss_link(holder)
 
         await self.runs.update(target, transition)
 

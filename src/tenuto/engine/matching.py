@@ -52,6 +52,7 @@ class Matching:
     ) -> None:
         self.lists: dict[str, TaskList] = {}
         self.blocked = Blocked(runs)
+        self.behind_at = -(2**62)  # The commit in which a task last left a long backlog.
         self._store = store
         self._env = env
         self._page = settings.backlog_page
@@ -128,6 +129,14 @@ class Matching:
         """Answer a worker's polls now."""
         if task_list := self.lists.get(queue):
             for poll in list(task_list.polls.get(worker, ())):
+                poll.withdraw()
+                resolve(poll.woken, None)
+
+    def dismiss_link(self, holder: str) -> None:
+        """Its worker has gone quiet, so its polls would only take tasks to lose them again."""
+        lists = self.lists.values()
+        for poll in [p for each in lists for polls in each.polls.values() for p in polls]:
+            if poll.holder == holder:
                 poll.withdraw()
                 resolve(poll.woken, None)
 
@@ -286,6 +295,8 @@ class Matching:
                 return
             if poll := task_list.claim(turn.now):
                 self._grant(poll, turn, entry, run, row.item_id)
+                if task_list.unread:
+                    self.behind_at = self._commits.count
             elif task_list.abandoned and run.live.sticky_list:
                 decisions.unstick(run)
                 self._commits.durable(entry)

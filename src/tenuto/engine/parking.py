@@ -7,6 +7,9 @@ from tenuto.core.run import Run
 from tenuto.core.workflow import Workflow
 from tenuto.engine.cache import Key
 from tenuto.env import Env, resolve
+from tenuto.wire import limits
+from tenuto.wire.errors import busy
+from tenuto.wire.shares import Shares
 
 _Watch = tuple[str, Callable[[Run], bool]]
 
@@ -16,12 +19,15 @@ class Parking:
         self._env = env
         self._parked: dict[asyncio.Future[None], None] = {}
         self._watches: dict[Key, dict[asyncio.Future[None], _Watch]] = {}
+        self._room = Shares(limits.PARKED_CALLS)
         self.closed = False
 
     async def park(self, future: "asyncio.Future[None]", timeout: int) -> None:
         """Wait until the future is resolved, the time is up or the server stops."""
         if self.closed or timeout <= 0:
             return
+        if len(self._parked) >= 2 * limits.PARKED_CALLS:
+            raise busy("many polls")
         self._parked[future] = None
         try:
             await self._env.wait(future, timeout)
@@ -37,12 +43,16 @@ class Parking:
         future: "asyncio.Future[None] | None" = None,
     ) -> None:
         """Park until a commit leaves the run ready, or the future ends. It may return sooner."""
+        crowd = len(self._watches.get(key, ()))
+        if crowd > self._room.free // 2 or not self._room.take(key[0]):
+            raise busy("many calls waiting for runs")
         future = future or asyncio.get_running_loop().create_future()
         watches = self._watches.setdefault(key, {})
         watches[future] = (run_id, ready)
         try:
             await self.park(future, timeout)
         finally:
+            self._room.give_back(key[0])
             del watches[future]
             if not watches:
                 del self._watches[key]

@@ -11,3 +11,5 @@ class Settings:
     commit_bytes: int = 16 * MIB  # A commit takes no further workflow once it is this large.
     backlog_page: int = 1000  # Tasks of one list.
     wakeup_page: int = 10_000
+    gate_width: int = 128  # The changes in a commit up to which new work is let in.
+    gate_queue: int = 8192  # One domain gets half.

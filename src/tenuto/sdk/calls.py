@@ -3,12 +3,13 @@
 from typing import TypeVar
 
 from tenuto.env import MILLISECOND, MINUTE, SECOND, Env
-from tenuto.wire.errors import ApiError
+from tenuto.wire.errors import ApiError, ServiceBusy
 from tenuto.wire.methods import Channel, Method
 
 Q = TypeVar("Q")
 R = TypeVar("R")
 
+_WHEN_BUSY = 4 * SECOND
 _FIRST_PAUSE = 20 * MILLISECOND
 _LONGEST_PAUSE = SECOND // 2  # A worker has to be back well within the server's grace.
 
@@ -31,5 +32,6 @@ async def persist(
                 patience is not None and env.clock.now() - began >= patience
             ):
                 raise
+            longest = _WHEN_BUSY if isinstance(error, ServiceBusy) else _LONGEST_PAUSE
         await env.sleep(int(pause * env.random.uniform(0.5, 1)))
-        pause = min(2 * pause, _LONGEST_PAUSE)
+        pause = min(2 * pause, longest)

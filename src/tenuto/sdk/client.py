@@ -1,5 +1,6 @@
 """Starts workflows and reaches them. Calls ride out a restart of the server."""
 
+import asyncio
 import base64
 import binascii
 import contextlib
@@ -31,6 +32,9 @@ P = ParamSpec("P")
 Q = TypeVar("Q")
 R = TypeVar("R")
 W = TypeVar("W")
+
+_CALLS_AT_ONCE = 1000
+_WAITS_AT_ONCE = 10_000
 
 
 class Observer:
@@ -89,6 +93,10 @@ class Client:
         self.env = env
         self.interceptors = tuple(interceptors)
         self.observer = Observer()
+        # A burst waits here, where it costs the server nothing, instead of being refused there.
+        self.sending = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self.watching = asyncio.Semaphore(_WAITS_AT_ONCE)
+        self._executing = 0
         self.leases = Leases(channel, env, address if isinstance(channel, LinkChannel) else None)
         self.codec = make_codec(payloads or Payloads(), domain, ServerBlobs(self.call, domain), env)
         self.payload_counts = self.codec.counts
@@ -122,12 +130,20 @@ class Client:
     async def execute(self, workflow: Workflow[W, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Start a run and wait for its result."""
         Workflow.expect(workflow)
-        if workflow.first_signal is not None or self.interceptors:
+        if (
+            workflow.first_signal is not None
+            or self.interceptors
+            or self._executing >= _CALLS_AT_ONCE
+        ):
             return await (await self.start(workflow, *args, **kwargs)).result()
         request = self._request(workflow, args, kwargs)
         if workflow.settings.memo or not self.codec.passes(len(request.input.data)):
             await self.codec.seal(request)
-        outcome = await self._starting(methods.EXECUTE, request, workflow, request)
+        self._executing += 1
+        try:
+            outcome = await self._starting(methods.EXECUTE, request, workflow, request)
+        finally:
+            self._executing -= 1
         handle = Handle(self, workflow, request.workflow_id, outcome.run_id)
         return await handle._result(pb.History.FromString(outcome.history))
 
@@ -231,7 +247,10 @@ class Client:
         start: pb.StartWorkflowExecutionRequest,
     ) -> R:
         try:
-            return await persist(self.channel, self.env, method, request)
+            if method is methods.EXECUTE:
+                return await persist(self.channel, self.env, method, request)
+            async with self.sending:
+                return await persist(self.channel, self.env, method, request)
         except WorkflowExists as error:
             handle = Handle(self, workflow, start.workflow_id, error.detail.run_id)
             raise AlreadyStarted(str(error), handle) from None

@@ -65,7 +65,8 @@ class Handle(Generic[W_co, R_co]):
                 request_id=client.env.new_id(),
                 **self._addressed(),
             )
-            await client.call(methods.SIGNAL, request)
+            async with client.sending:
+                await client.call(methods.SIGNAL, request)
 
         await client.intercept("signal", signal.name, self.id, args, kwargs, send)
 
@@ -226,7 +227,8 @@ class Handle(Generic[W_co, R_co]):
                 history_event_filter_type=pb.EVENT_FILTER_TYPE_CLOSE_EVENT,
                 next_page_token=token,
             )
-            response = await self._client.call(methods.HISTORY, request, patience=None)
+            async with self._client.watching:
+                response = await self._client.call(methods.HISTORY, request, patience=None)
             closing, token = response.history, response.next_page_token
 
 

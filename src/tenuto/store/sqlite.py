@@ -6,9 +6,10 @@ back after each row. Only the sync goes to a thread, and only on a disk where it
 
 import asyncio
 import contextlib
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import apsw
 
@@ -45,17 +46,16 @@ T = TypeVar("T")
 
 _SLOW_SYNC = 2 * MILLISECOND
 
+_OR_REPLACE_DATA = "ON CONFLICT DO UPDATE SET data = excluded.data, crc = excluded.crc"
 _STATEMENTS: dict[type, tuple[str, ...]] = {
-    PutWorkflow: (
-        "INSERT INTO workflows VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
-    ),
+    PutWorkflow: (f"INSERT INTO workflows VALUES (?1, ?2, ?3, crc32(?3)) {_OR_REPLACE_DATA}",),
     DeleteWorkflow: ("DELETE FROM workflows WHERE domain_id = ? AND workflow_id = ?",),
     PutRequest: ("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?)",),
     PutRun: (
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)"
-        " ON CONFLICT DO UPDATE SET wake_at = excluded.wake_at, data = excluded.data",
+        f"INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, crc32(?6)) {_OR_REPLACE_DATA},"
+        " wake_at = excluded.wake_at",
     ),
-    UpdateRun: ("UPDATE runs SET data = ?2 WHERE run_id = ?1",),
+    UpdateRun: ("UPDATE runs SET data = ?2, crc = crc32(?2) WHERE run_id = ?1",),
     DeleteRun: (
         "DELETE FROM runs WHERE run_id = ?",
         "DELETE FROM parts WHERE run_id = ?",
@@ -63,9 +63,9 @@ _STATEMENTS: dict[type, tuple[str, ...]] = {
         "DELETE FROM listings WHERE run_id = ?",
         "DELETE FROM attributes WHERE run_id = ?",
     ),
-    PutPart: ("INSERT INTO parts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",),
+    PutPart: (f"INSERT INTO parts VALUES (?1, ?2, ?3, crc32(?3)) {_OR_REPLACE_DATA}",),
     DeletePart: ("DELETE FROM parts WHERE run_id = ? AND key = ?",),
-    Chunk: ("INSERT INTO history VALUES (?, ?, ?, ?)",),
+    Chunk: ("INSERT INTO history VALUES (?1, ?2, ?3, ?4, crc32(?4))",),
     DeleteBranch: ("DELETE FROM history WHERE branch = ?",),
     Queued: ("INSERT INTO backlog VALUES (?, ?, ?, ?, ?, ?, ?)",),
     Dequeue: ("DELETE FROM backlog WHERE queue = ? AND position = ? AND run_id = ?",),
@@ -89,12 +89,22 @@ _PUT_BLOB_CHUNK = (
 _REFUSALS = (apsw.ConstraintError, apsw.TooBigError, OverflowError)
 
 
+def _verified(row: Any) -> Any:
+    """A row that ends in data and its checksum, without the checksum."""
+    if not isinstance(row[-2], bytes) or zlib.crc32(row[-2]) != row[-1]:
+        raise StoreError(f"SQLite could not read: {explain(apsw.CorruptError('a wrong checksum'))}")
+    return row[:-1]
+
+
 class SqliteStore:
     backend = "sqlite"
 
     def __init__(self, path: str, env: Env) -> None:
         with contextlib.ExitStack() as stack:
             self._writer, self._spare = open_file(path, stack)
+            self._writer.create_scalar_function(
+                "crc32", cast(Any, zlib.crc32), 1, deterministic=True
+            )
             self._reader = self._writer  # Its page cache is warm; the spare's is reset by commits.
             ((self.shards,),) = self._rows("SELECT shards FROM meta")
             # The file has one process, so the epochs that fence a commit can be kept here.
@@ -186,9 +196,9 @@ class SqliteStore:
             raise StoreError(f"SQLite could not read: {explain(error, self._reader)}") from error
 
     async def workflow(self, domain_id: str, workflow_id: str) -> bytes | None:
-        query = "SELECT data FROM workflows WHERE domain_id = ? AND workflow_id = ?"
+        query = "SELECT data, crc FROM workflows WHERE domain_id = ? AND workflow_id = ?"
         rows = self._rows(query, domain_id, workflow_id)
-        return rows[0][0] if rows else None
+        return _verified(rows[0])[0] if rows else None
 
     async def workflow_ids(self, domain_id: str, after: str, before: str, limit: int) -> list[str]:
         query = (
@@ -204,20 +214,23 @@ class SqliteStore:
 
     async def run(self, domain_id: str, workflow_id: str, run_id: str) -> tuple[int, bytes] | None:
         query = (
-            "SELECT wake_at, data FROM runs WHERE run_id = ? AND domain_id = ? AND workflow_id = ?"
+            "SELECT wake_at, data, crc FROM runs"
+            " WHERE run_id = ? AND domain_id = ? AND workflow_id = ?"
         )
         rows = self._rows(query, run_id, domain_id, workflow_id)
-        return rows[0] if rows else None
+        return _verified(rows[0]) if rows else None
 
     async def parts(self, run_id: str) -> dict[str, bytes]:
-        return dict(self._rows("SELECT key, data FROM parts WHERE run_id = ?", run_id))
+        return dict(
+            map(_verified, self._rows("SELECT key, data, crc FROM parts WHERE run_id = ?", run_id))
+        )
 
     async def history(self, branch: str, first_id: int, end_id: int, size: int) -> list[Chunk]:
         query = "SELECT * FROM history WHERE branch = ? AND last_id >= ? ORDER BY last_id"
         chunks: list[Chunk] = []
         try:
             with contextlib.closing(self._reader.execute(query, (branch, first_id))) as rows:
-                for chunk in map(Chunk._make, rows):
+                for chunk in map(Chunk._make, map(_verified, rows)):
                     if chunk.first_id < end_id:
                         chunks.append(chunk)
                     size -= len(chunk.data)
@@ -253,12 +266,15 @@ class SqliteStore:
             await self._transaction(lambda: self._writer.executemany(add, list(kinds.items())))
 
     async def domains(self) -> list[DomainRow]:
-        return [DomainRow._make(row) for row in self._rows("SELECT * FROM domains ORDER BY id")]
+        return [
+            DomainRow._make(_verified(row))
+            for row in self._rows("SELECT * FROM domains ORDER BY id")
+        ]
 
     async def put_domain(self, row: DomainRow) -> bool:
-        create = "INSERT OR IGNORE INTO domains VALUES (?, ?, ?, ?)"
+        create = "INSERT OR IGNORE INTO domains VALUES (?1, ?2, ?3, ?4, crc32(?4))"
         change = (
-            "UPDATE OR IGNORE domains SET name = ?2, revision = ?3, data = ?4"
+            "UPDATE OR IGNORE domains SET name = ?2, revision = ?3, data = ?4, crc = crc32(?4)"
             " WHERE id = ?1 AND revision = ?3 - 1"
         )
 

@@ -130,6 +130,10 @@ class DeadlineExceeded(ApiError):
     retryable = True
 
 
+def busy(what: str) -> ServiceBusy:
+    return ServiceBusy(f"The server has too {what}. Send the request again in a moment.")
+
+
 def client_closed() -> BadRequest:
     return BadRequest("This client is closed: its `async with` block has ended.")
 

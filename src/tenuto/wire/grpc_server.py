@@ -3,19 +3,22 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Hashable
 from typing import Any
 
 from google.protobuf import json_format
 
 from tenuto.env import MINUTE, Clock
-from tenuto.wire import grpc, http2, link, methods, pb
-from tenuto.wire.errors import ApiError, BadRequest, Unimplemented
+from tenuto.wire import grpc, http2, limits, link, methods, pb
+from tenuto.wire.errors import ApiError, BadRequest, ServiceBusy, Unimplemented
 from tenuto.wire.link_server import ServerLink
 from tenuto.wire.service import Caller, Service
+from tenuto.wire.shares import Shares
 
 _NO_DEADLINE = 2 * MINUTE  # Longer than any call is held.
 _GRACE_SECONDS = 5
+_SMALL_REPLY = 4 * limits.KIB  # The bound on a connection's streams covers these.
+_UNREAD_SECONDS = 120
 
 _CONTENT_TYPE = {"content-type": "application/grpc"}
 _HEADERS = http2.headers(_CONTENT_TYPE)
@@ -41,6 +44,7 @@ class GrpcServer:
         self._service = service
         self._clock = clock
         self._links: set[ServerLink] = set()
+        self._unread = Shares(limits.UNREAD_UNARY_BYTES)
         self._listener = http2.Listener(self._handle)
 
     async def listen(self, host: str, port: int) -> int:
@@ -52,33 +56,56 @@ class GrpcServer:
             open_link.finish()
         await self._listener.close(_GRACE_SECONDS)
 
-    async def _handle(self, request: http2.Request) -> None:
+    async def _handle(self, request: http2.Request, connection: Hashable) -> None:
         content_type = request.headers.get("content-type", b"")
         with contextlib.suppress(*http2.BROKEN):
             if request.method != "POST" or not content_type.startswith(b"application/grpc"):
                 await request.respond(415, body=b"This port serves gRPC.\n")
                 return
             try:
-                await (self._link if request.path == methods.LINK else self._unary)(request)
+                is_link = request.path == methods.LINK
+                await (self._link(request) if is_link else self._unary(request, connection))
             except ApiError as error:
                 await request.respond(200, headers=_CONTENT_TYPE | grpc.error_trailers(error))
 
-    async def _unary(self, request: http2.Request) -> None:
+    async def _unary(self, request: http2.Request, connection: Hashable) -> None:
         path, header = request.path or "", request.headers.get
         method = self._service.method(path)
         deadline = header("grpc-timeout")
         timeout = _NO_DEADLINE if deadline is None else grpc.parse_timeout(deadline)
-        message = method.request.decode(await _only_message(request), "request")
+        data = await _only_message(request)
+        message, size = method.request.decode(data, "request"), len(data)
+        del data
         knows_completed = _knows_completed(
             header("cadence-client-feature-flags"),
             header("cadence-client-name"),
             header("cadence-client-feature-version"),
         )
         caller = Caller("", knows_completed, header("cadence-client-name") != b"uber-java")
-        call = self._service.serve(path, message, caller, timeout)
-        response = await (_while_wanted(call, request) if self._service.parks(path) else call)
-        body = grpc.frame(method.response.encode(response))
-        await request.respond(200, headers=_HEADERS, body=body, trailers=_OK)
+        unread = 0
+
+        async def answer() -> bytes:
+            """One step from response to charge, so that a crowd of them is never in memory."""
+            nonlocal unread
+            reply = method.response.encode(
+                await self._service.serve(path, message, caller, timeout, size)
+            )
+            if len(reply) >= _SMALL_REPLY:
+                if not self._unread.take(connection, len(reply)):
+                    del reply  # The error keeps this frame.
+                    raise ServiceBusy("This connection has too many replies that it has not read.")
+                unread = len(reply)
+            return grpc.frame(reply)
+
+        try:
+            body = await (
+                _while_wanted(answer(), request) if self._service.parks(path) else answer()
+            )
+            async with asyncio.timeout(_UNREAD_SECONDS) if unread else contextlib.nullcontext():
+                await request.respond(200, headers=_HEADERS, body=body, trailers=_OK)
+        finally:
+            if unread:
+                self._unread.give_back(connection, unread)
 
     async def _link(self, request: http2.Request) -> None:
         version = request.headers.get(link.VERSION_HEADER, b"").decode("latin-1")

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
 from typing import Any, Protocol, cast
 
 import httpunk
@@ -29,7 +29,9 @@ _FRAME_BYTES = 256 * 1024
 
 
 class Listener:
-    def __init__(self, handle: Callable[[Request], Awaitable[None]]) -> None:
+    def __init__(self, handle: Callable[[Request, Hashable], Awaitable[None]]) -> None:
+        """`handle` also gets something that stands for the request's connection."""
+
         class Connection(H2ServerProtocol):
             async def _make_server(self) -> httpunk.H2Server:
                 return httpunk.H2Server(
@@ -47,7 +49,7 @@ class Listener:
                 )
 
             def handle(self, request: Any) -> Any:
-                return handle(request)
+                return handle(request, self)
 
         self._connections = ServerConnections()
         self._factory = self._connections.track(Connection)

@@ -12,6 +12,12 @@ BLOB_CHUNK_BYTES = 1 * MIB
 NAME_BYTES = 1000
 TRANSACTION_BYTES = 14 * MIB
 
+GATE_WAIT = 2 * SECOND  # Below Java's 3 s deadline.
+OPEN_BYTES = 160 * MIB  # Of the new work that is being served. One domain gets half.
+PARKED_CALLS = 60_000  # Likewise.
+UNREAD_UNARY_BYTES = 160 * MIB  # Of replies. One connection gets half, which fits any message.
+UNREAD_BYTES = 16 * MIB  # Of a link's replies, before its calls wait.
+
 HISTORY_BYTES = 200 * MIB
 HISTORY_EVENTS = 204_800
 SIGNALS = 10_000

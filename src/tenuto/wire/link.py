@@ -44,6 +44,7 @@ class Outgoing:
         self._entries: list[tuple[Any, ...]] = []
         self._ping = False
         self._wanted: asyncio.Future[None] | None = None
+        self._taken: asyncio.Future[None] | None = None
         self._clock = clock
         self._on_tick = on_tick
         self._alarm = clock.call_later(TICK, self._tick)
@@ -52,6 +53,12 @@ class Outgoing:
         self._entries.append(entry)
         self.unsent_bytes += len(entry[-1])
         self._wake()
+
+    async def drained(self, size: int) -> None:
+        """Wait until no more than this is unsent."""
+        while self.unsent_bytes > size:
+            self._taken = asyncio.get_running_loop().create_future()
+            await self._taken
 
     def close(self) -> None:
         """End the frames after those that are waiting."""
@@ -81,6 +88,9 @@ class Outgoing:
                 count += 1
         self._entries = entries[count:]
         self.unsent_bytes -= size
+        if self._taken is not None:
+            resolve(self._taken, None)
+            self._taken = None
         return entries[:count]
 
     def _wake(self) -> None:

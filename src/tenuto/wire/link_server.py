@@ -9,6 +9,7 @@ from tenuto.wire.errors import ApiError, ServiceBusy
 from tenuto.wire.service import Caller, Service
 
 _OPEN_CALLS = 100_000
+_SLICE = 64
 _UNSENT_BYTES = 256 * limits.MIB  # Past this the client is not reading, and the link is dropped.
 
 
@@ -55,6 +56,14 @@ class ServerLink:
                     for call in link.CALLS.decode(frame, "frame"):
                         self._count += 1  # The client's ids are not trusted to be unique.
                         self._calls[self._count] = spawn(self._answer(self._count, *call))
+                        if not self._count % _SLICE and len(self._calls) > _SLICE:
+                            await self._catch_up()
+                await self._outgoing.drained(limits.UNREAD_BYTES)
+
+    async def _catch_up(self) -> None:
+        """Let the calls so far run, so that few replies are made for a client that reads none."""
+        await asyncio.sleep(0)
+        await self._outgoing.drained(limits.UNREAD_BYTES)
 
     async def _write(self, sender: http2.Sender) -> None:
         with contextlib.suppress(*http2.BROKEN):
@@ -68,7 +77,7 @@ class ServerLink:
                 raise ServiceBusy(f"This connection has more than {_OPEN_CALLS} calls open.")
             method = service.method(path)
             request = method.request.decode(body, "request")
-            response = await service.serve(path, request, self._caller, timeout)
+            response = await service.serve(path, request, self._caller, timeout, len(body))
             reply = (call_id, True, method.response.encode(response))
             if len(reply[2]) > link.ENTRY_BYTES:
                 raise grpc.too_large(len(reply[2]))

@@ -28,7 +28,9 @@ class Service(Protocol):
     def parks(self, path: str) -> bool:
         """Whether a call may wait for long, so that it should end when its caller leaves."""
 
-    def serve(self, path: str, request: Any, caller: Caller, timeout: int) -> Awaitable[Any]:
-        """Answer one call. Whatever goes wrong is an `ApiError`."""
+    def serve(
+        self, path: str, request: Any, caller: Caller, timeout: int, size: int
+    ) -> Awaitable[Any]:
+        """Answer one call of `size` bytes. Whatever goes wrong is an `ApiError`."""
 
     def link_closed(self, caller: Caller) -> None: ...

@@ -9,17 +9,20 @@ CREATE TABLE shards (
     epoch INTEGER NOT NULL
 ) STRICT;
 
+-- SQLite does not notice damage inside a value, so each `data` has its CRC-32 beside it.
 CREATE TABLE domains (
     id TEXT PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,
     revision INTEGER NOT NULL,
-    data BLOB NOT NULL
+    data BLOB NOT NULL,
+    crc INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE workflows (
     domain_id TEXT NOT NULL,
     workflow_id TEXT NOT NULL,
     data BLOB NOT NULL,
+    crc INTEGER NOT NULL,
     UNIQUE (domain_id, workflow_id)
 ) STRICT;
 
@@ -39,7 +42,8 @@ CREATE TABLE runs (
     domain_id TEXT NOT NULL,
     workflow_id TEXT NOT NULL,
     wake_at INTEGER NOT NULL,
-    data BLOB NOT NULL
+    data BLOB NOT NULL,
+    crc INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX runs_by_wake ON runs (wake_at, run_id);
 
@@ -47,6 +51,7 @@ CREATE TABLE parts (
     run_id TEXT NOT NULL,
     key TEXT NOT NULL,
     data BLOB NOT NULL,
+    crc INTEGER NOT NULL,
     UNIQUE (run_id, key)
 ) STRICT;
 
@@ -55,6 +60,7 @@ CREATE TABLE history (
     first_id INTEGER NOT NULL,
     last_id INTEGER NOT NULL,
     data BLOB NOT NULL,
+    crc INTEGER NOT NULL,
     UNIQUE (branch, last_id)
 ) STRICT;
 

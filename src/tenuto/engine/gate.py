@@ -1,0 +1,101 @@
+"""Lets new work in as far as there is room beside the work that is under way.
+
+Workers' answers, timers and messages never wait here. Each commit has room for so many changes, and
+new work gets what those leave, but always a little. The rest waits its turn by domain, and within a
+domain by workflow, or is refused.
+"""
+
+import asyncio
+from collections import OrderedDict, deque
+
+from tenuto.engine.commits import Commits
+from tenuto.engine.matching import Matching
+from tenuto.engine.settings import Settings
+from tenuto.env import Env, resolve
+from tenuto.wire import limits
+from tenuto.wire.errors import busy
+from tenuto.wire.shares import Shares
+
+_WHEN_BEHIND = 16
+_MEMORY = 64  # Commits.
+
+_Waiter = tuple["asyncio.Future[bool]", int]  # With the time at which it gives up.
+
+
+class Gate:
+    def __init__(self, env: Env, settings: Settings, commits: Commits, matching: Matching) -> None:
+        self.bytes = Shares(limits.OPEN_BYTES)
+        self._env = env
+        self._commits = commits
+        self._matching = matching
+        self._others = 0.0  # The changes in a commit that are not new work, on average.
+        self._width = self._room = self._given = settings.gate_width
+        self._least = max(settings.gate_width // 32, 1)
+        self._commit = commits.count
+        self._places = Shares(settings.gate_queue)
+        self._waiting: OrderedDict[str, OrderedDict[str, deque[_Waiter]]] = OrderedDict()
+        self._task: asyncio.Task[None] | None = None
+
+    def is_open(self) -> bool:
+        """If so, the caller is through."""
+        if self._task is not None:
+            return False
+        if self._commit != self._commits.count:
+            self._refill()
+        self._room -= 1
+        return self._room >= 0
+
+    async def wait(self, domain_id: str, workflow_id: str, timeout: int) -> None:
+        workflows = self._waiting.get(domain_id)
+        if workflows and len(workflows.get(workflow_id, ())) >= self._places.free // 4:
+            raise busy("many requests waiting for this workflow")
+        if not self._places.take(domain_id):
+            raise busy("many requests waiting")
+        turn = asyncio.get_running_loop().create_future()
+        waiter = (turn, self._env.clock.now() + min(timeout, limits.GATE_WAIT))
+        self._waiting.setdefault(domain_id, OrderedDict()).setdefault(workflow_id, deque()).append(
+            waiter
+        )
+        if self._task is None:
+            self._task = asyncio.create_task(self._serve())
+        if not await turn:
+            raise busy("much work under way")
+
+    async def stop(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+        while self._waiting:
+            resolve(self._next()[0], False)
+
+    def _refill(self) -> None:
+        commits, let_in = self._commits, self._given - max(self._room, 0)
+        others = max(commits.last_size - let_in, 0) if self._commit != commits.count else 0
+        self._others += (others - self._others) / 4
+        # While workers are taking from a backlog, more starts would only slow them down.
+        is_behind = commits.count - self._matching.behind_at < _MEMORY
+        crowd = round(self._others * (_WHEN_BEHIND if is_behind else 1))
+        self._room = self._given = max(self._width - crowd, self._least)
+        self._commit = commits.count
+
+    def _next(self) -> _Waiter:
+        domain_id, workflows = next(iter(self._waiting.items()))
+        workflow_id, waiters = next(iter(workflows.items()))
+        waiter = waiters.popleft()
+        workflows.move_to_end(workflow_id) if waiters else workflows.pop(workflow_id)
+        self._waiting.move_to_end(domain_id) if workflows else self._waiting.pop(domain_id)
+        self._places.give_back(domain_id)
+        return waiter
+
+    async def _serve(self) -> None:
+        try:
+            while self._waiting:
+                await asyncio.sleep(0)  # Those that were let in make their changes.
+                await self._commits.next_landed()
+                self._refill()
+                now = self._env.clock.now()
+                while self._waiting and self._room:
+                    turn, gives_up_at = self._next()
+                    self._room -= now <= gives_up_at and not turn.done()
+                    resolve(turn, now <= gives_up_at)
+        finally:
+            self._task = None

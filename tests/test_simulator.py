@@ -1,0 +1,41 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from simulator.__main__ import command, play
+from simulator.bugs import BUGS
+from simulator.workloads import User
+from support.processes import TESTS
+
+# A process that is killed leaves coroutines that never began.
+pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_seeds_pass(first):
+    for seed in range(first, first + 50):
+        failure = play(seed)[0]
+        assert failure is None, f"{failure}\nRepeat it: {command(seed)}"
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug):
+    seed = next(seed for seed in range(1000) if play(seed, bug)[0])
+    assert play(seed)[0] is None
+
+
+def test_a_seed_decides_everything_also_in_another_process():
+    script = (
+        "from simulator.__main__ import play; print([play(n)[2] for n in range(29, -1, -1)][::-1])"
+    )
+    env = os.environ | {"PYTHONPATH": str(TESTS), "PYTHONHASHSEED": "7"}
+    theirs = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    ours = [play(seed)[2] for seed in range(30)]
+    assert theirs.stdout == f"{ours}\n" and len(set(ours)) == 30
+
+
+def test_a_seed_that_shows_nothing_does_not_pass(monkeypatch):
+    monkeypatch.setattr(User, "acknowledged", lambda _, call: call)
+    assert "Nothing was acknowledged" in play(0)[0]
