@@ -18,15 +18,14 @@ OPEN = "CloseTime = missing"
 
 async def peak(client):
     """The best rate of clients that each wait for a result before they start the next."""
-    rates = []
-    for clients in (64, 256, 512):
-        rates.append(
-            await rig.repeat(lambda _: client.execute(workloads.chain, STEPS, True), 8000, clients)
-        )
-    return max(rates)
+
+    def run(_):
+        return client.execute(workloads.chain, STEPS, True)
+
+    return max([await rig.repeat(run, 15_000, clients) for clients in (64, 256, 512)])
 
 
-async def offer(client, rate, seconds, counts):
+async def offer(client, observer, rate, seconds, counts):
     async def start():
         try:
             await client.channel.call(
@@ -43,6 +42,7 @@ async def offer(client, rate, seconds, counts):
                 counts["offered"] += 1
                 group.create_task(start())
             await asyncio.sleep(0.01)
+        counts["in time"] = counts["acknowledged"] - await observer.count(OPEN)
 
 
 async def main(seconds):
@@ -51,25 +51,24 @@ async def main(seconds):
         with running.worker():
             await client.execute(workloads.chain, 1, True)
             best = await peak(client)
-            before, began = await client.count(), time.monotonic()
-            offering = asyncio.ensure_future(offer(client, 3 * best, seconds, counts))
+            before = await client.count()
+            offering = asyncio.ensure_future(offer(client, observer, 3 * best, seconds, counts))
             while not offering.done():
                 await asyncio.wait([offering], timeout=seconds / 10)
                 memory.append(f"{running.memory():.0f}")
             offering.result()
-            elapsed, still_open = time.monotonic() - began, await observer.count(OPEN)
             while await observer.count(OPEN):
                 await asyncio.sleep(1)
         completed = await observer.count("CloseStatus = 'COMPLETED'") - before
     assert completed == counts["acknowledged"], (completed, counts)
-    rate = (completed - still_open) / elapsed
+    rate = counts["in time"] / seconds
     print(f"At its peak it runs {best:,.0f} workflows of {STEPS} steps a second.")
     print(
-        f"Offered {counts['offered'] / elapsed:,.0f} a second for {elapsed:.0f} s, "
+        f"Offered {counts['offered'] / seconds:,.0f} a second for {seconds:.0f} s, "
         f"it ran {rate:,.0f}: {rate / best:.0%}."
     )
     print(f"It refused {counts['refused']:,} starts, and completed all {completed:,} that it took.")
-    print(f"At the end {still_open:,} were open. Its memory in MB: {', '.join(memory)}.")
+    print(f"Its memory in MB: {', '.join(memory)}.")
 
 
 if __name__ == "__main__":

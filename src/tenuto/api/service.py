@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 from tenuto.api.call import Call
 from tenuto.api.routes import ROUTES, Route
 from tenuto.engine.engine import RECONNECT_GRACE, Engine
+from tenuto.engine.matching import queue_name
 from tenuto.env import SECOND
 from tenuto.store.protocol import StoreError
-from tenuto.wire import limits
+from tenuto.wire import limits, pb
 from tenuto.wire.errors import (
     AlreadyCompleted,
     ApiError,
@@ -31,6 +32,14 @@ R = TypeVar("R")
 
 _IN_PROCESS = "in-process/"
 _SMALL = 2 * limits.KIB  # The bounds on the number of calls cover these.
+
+
+def _adds_to_backlog(call: Call, request: object) -> bool:
+    if not isinstance(request, pb.StartWorkflowExecutionRequest):
+        return False
+    return call.engine.matching.is_behind(
+        queue_name(call.domain.id, "decision", request.task_list.name)
+    )
 
 
 def _workflow_id(request: Any) -> str:
@@ -69,10 +78,11 @@ class Api:
                 route.locate(call, request)
             if not route.is_new_work:
                 return await route.handler(call, request)
-            gate, domain_id = self._engine.gate, call.domain.id
+            engine, domain_id = self._engine, call.domain.id
+            gate = engine.side_gate if _adds_to_backlog(call, request) else engine.gate
             if size < _SMALL:
                 size = 0
-            elif not gate.bytes.take(domain_id, size):
+            elif not engine.open_bytes.take(domain_id, size):
                 raise busy("many bytes of requests in hand")
             try:
                 if not gate.is_open():
@@ -80,7 +90,7 @@ class Api:
                 return await route.handler(call, request)
             finally:
                 if size:
-                    gate.bytes.give_back(domain_id, size)
+                    engine.open_bytes.give_back(domain_id, size)
         except AlreadyCompleted as error:
             if caller.knows_completed:
                 raise

@@ -26,6 +26,7 @@ from tenuto.env import SECOND, Env
 from tenuto.store.protocol import PutRun, Store, StoreError, Wake, Write
 from tenuto.wire import limits
 from tenuto.wire.errors import ApiError, DomainExists
+from tenuto.wire.shares import Shares
 
 RECONNECT_GRACE = 3 * SECOND
 """How long workers have to come back for their tasks, after their link or the server was lost."""
@@ -41,7 +42,11 @@ class Engine:
         self.commits = Commits(store, env, settings, self)
         self.runs = Runs(store, env, self.domains, self.commits, self.parking)
         self.matching = Matching(store, env, settings, self.runs, self.commits, self.parking)
-        self.gate = Gate(env, settings, self.commits, self.matching)
+        self.gate = Gate(env, settings, self.commits, 1)
+        self.side_gate = Gate(env, settings, self.commits, 16)
+        """For starts that would lengthen a backlog that workers are busy taking from."""
+
+        self.open_bytes = Shares(limits.OPEN_BYTES)
         self.queries = Queries(env, self.runs, self.matching, self.parking)
         self.resets = Resets(env, self.runs, self.domains, self.spawn)
         self._wakeups = Wakeups(store, env, settings, lambda due: self.wake(self._target(due)))
@@ -63,6 +68,7 @@ class Engine:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
         await self.gate.stop()
+        await self.side_gate.stop()
         await self._courier.stop()
         await self.matching.stop()
         await self.commits.stop()

@@ -9,28 +9,24 @@ import asyncio
 from collections import OrderedDict, deque
 
 from tenuto.engine.commits import Commits
-from tenuto.engine.matching import Matching
 from tenuto.engine.settings import Settings
 from tenuto.env import Env, resolve
 from tenuto.wire import limits
 from tenuto.wire.errors import busy
 from tenuto.wire.shares import Shares
 
-_WHEN_BEHIND = 16
-_MEMORY = 64  # Commits.
-
 _Waiter = tuple["asyncio.Future[bool]", int]  # With the time at which it gives up.
 
 
 class Gate:
-    def __init__(self, env: Env, settings: Settings, commits: Commits, matching: Matching) -> None:
-        self.bytes = Shares(limits.OPEN_BYTES)
+    def __init__(self, env: Env, settings: Settings, commits: Commits, deference: int) -> None:
+        """Each change that is not new work counts `deference` times against the room."""
         self._env = env
         self._commits = commits
-        self._matching = matching
+        self._deference = deference
         self._others = 0.0  # The changes in a commit that are not new work, on average.
         self._width = self._room = self._given = settings.gate_width
-        self._least = max(settings.gate_width // 32, 1)
+        self._least = max(settings.gate_width // (8 * deference), 1)
         self._commit = commits.count
         self._places = Shares(settings.gate_queue)
         self._waiting: OrderedDict[str, OrderedDict[str, deque[_Waiter]]] = OrderedDict()
@@ -71,10 +67,9 @@ class Gate:
         commits, let_in = self._commits, self._given - max(self._room, 0)
         others = max(commits.last_size - let_in, 0) if self._commit != commits.count else 0
         self._others += (others - self._others) / 4
-        # While workers are taking from a backlog, more starts would only slow them down.
-        is_behind = commits.count - self._matching.behind_at < _MEMORY
-        crowd = round(self._others * (_WHEN_BEHIND if is_behind else 1))
-        self._room = self._given = max(self._width - crowd, self._least)
+        self._room = self._given = max(
+            self._width - round(self._others * self._deference), self._least
+        )
         self._commit = commits.count
 
     def _next(self) -> _Waiter:

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 Kind = Literal["decision", "activity"]
 
+_RECENT_COMMITS = 64
 _RELOAD_PAUSE = SECOND
 _LARGEST_PAGE = 2 * limits.PAYLOAD_BYTES
 
@@ -52,7 +53,6 @@ class Matching:
     ) -> None:
         self.lists: dict[str, TaskList] = {}
         self.blocked = Blocked(runs)
-        self.behind_at = -(2**62)  # The commit in which a task last left a long backlog.
         self._store = store
         self._env = env
         self._page = settings.backlog_page
@@ -121,6 +121,13 @@ class Matching:
     def _hand_out_queries(self, task_list: TaskList, now: int) -> None:
         while task_list.queries and (poll := task_list.claim(now)):
             poll.give(task_list.queries.pop(next(iter(task_list.queries))))
+
+    def is_behind(self, queue: str) -> bool:
+        """Whether the list has a backlog from which tasks are being taken."""
+        task_list = self.lists.get(queue)
+        if task_list is None or not (task_list.head or task_list.unread):
+            return False
+        return self._commits.count - task_list.served_at < _RECENT_COMMITS
 
     def is_alive(self, queue: str, now: int) -> bool:
         return queue in self.lists and self.lists[queue].is_alive(now)
@@ -295,8 +302,7 @@ class Matching:
                 return
             if poll := task_list.claim(turn.now):
                 self._grant(poll, turn, entry, run, row.item_id)
-                if task_list.unread:
-                    self.behind_at = self._commits.count
+                task_list.served_at = self._commits.count
             elif task_list.abandoned and run.live.sticky_list:
                 decisions.unstick(run)
                 self._commits.durable(entry)

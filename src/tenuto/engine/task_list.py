@@ -102,6 +102,7 @@ class TaskList:
         self.askers: set[asyncio.Future[None]] = set()  # Also those whose query was taken.
         self.pump: asyncio.Task[None] | None = None
         self.alarm: Alarm | None = None
+        self.served_at = -(2**62)  # The commit in which a task last left its backlog.
         self.forget_backlog()
 
     def forget_backlog(self) -> None:
