@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint format simulate bench
+.PHONY: demo test test-all lint format simulate bench bench-load
 
 demo: $(VENV)/installed
 	@$(BIN)/python examples/crash_demo.py
@@ -48,6 +48,11 @@ bench: $(VENV)/installed-bench .tools/node_modules
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/lanes.py
+
+# About 20 minutes, and 3 GB of disk.
+bench-load: $(VENV)/installed
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/overload.py
 
 $(BIN)/python:
 	@test -n "$(PYTHON)" || { echo "Tenuto needs Python 3.11 to 3.13. Try: make PYTHON=/path/to/it"; exit 1; }

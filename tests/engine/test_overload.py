@@ -122,3 +122,18 @@ async def test_calls_that_wait_for_runs_are_bounded_but_a_closed_run_still_answe
         assert (await server.on("GetWorkflowExecutionHistory", "closed", **close)).history.events
         await server.clock.advance(21)
         assert (refused(await flood), refused(await quiet)) == (86, 0)
+
+
+async def test_starts_for_a_backlog_in_use_wait_apart_from_other_work(server):
+    for number in range(20):
+        await server.start(str(number))
+    await server.decision()
+    async with stalled(server):
+        flood = begin(server.start(f"more-{n}") for n in range(50))
+        await server.clock.advance(2.5)
+        with pytest.raises(ServiceBusy, match="many requests waiting"):
+            await server.start("late")
+        before = len(server.store.commits)
+        others = begin([server.start("elsewhere", tasks="other"), server.signal("1")])
+    assert not refused(await others) and len(server.store.commits) - before <= 3
+    assert refused(await flood)

@@ -15,14 +15,22 @@ from tenuto.wire import limits
 from tenuto.wire.errors import busy
 from tenuto.wire.shares import Shares
 
-_Waiter = tuple["asyncio.Future[bool]", int]  # With the time at which it gives up.
+_Waiter = tuple["asyncio.Future[bool]", int, int]  # With when it came, and when it gives up.
 
 
 class Gate:
-    def __init__(self, env: Env, settings: Settings, commits: Commits, deference: int) -> None:
-        """Each change that is not new work counts `deference` times against the room."""
+    def __init__(
+        self, env: Env, settings: Settings, commits: Commits, deference: int, longest: int
+    ) -> None:
+        """Each change that is not new work counts `deference` times against the room.
+
+        A burst may queue. Under a lasting load, a domain gets no further place while its next
+        request has waited for `longest`.
+        """
         self._env = env
         self._commits = commits
+        self._longest = longest
+        self._since = 0  # From when there has been a queue.
         self._deference = deference
         self._others = 0.0  # The changes in a commit that are not new work, on average.
         self._width = self._room = self._given = settings.gate_width
@@ -45,10 +53,17 @@ class Gate:
         workflows = self._waiting.get(domain_id)
         if workflows and len(workflows.get(workflow_id, ())) >= self._places.free // 4:
             raise busy("many requests waiting for this workflow")
-        if not self._places.take(domain_id):
+        now = self._env.clock.now()
+        if self._task is None:
+            self._since = now
+        is_lasting = now - self._since > limits.GATE_WAIT
+        is_slow = (
+            is_lasting and workflows and now - next(iter(workflows.values()))[0][1] > self._longest
+        )
+        if is_slow or not self._places.take(domain_id):
             raise busy("many requests waiting")
         turn = asyncio.get_running_loop().create_future()
-        waiter = (turn, self._env.clock.now() + min(timeout, limits.GATE_WAIT))
+        waiter = (turn, now, now + min(timeout, limits.GATE_WAIT))
         self._waiting.setdefault(domain_id, OrderedDict()).setdefault(workflow_id, deque()).append(
             waiter
         )
@@ -89,7 +104,7 @@ class Gate:
                 self._refill()
                 now = self._env.clock.now()
                 while self._waiting and self._room:
-                    turn, gives_up_at = self._next()
+                    turn, _, gives_up_at = self._next()
                     self._room -= now <= gives_up_at and not turn.done()
                     resolve(turn, now <= gives_up_at)
         finally:

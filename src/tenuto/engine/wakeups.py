@@ -17,7 +17,7 @@ from tenuto.wire.errors import Unavailable
 log = logging.getLogger(__name__)
 
 _LOOK_AHEAD = MINUTE
-_AT_ONCE = 256  # Then other calls get their turn.
+_AT_ONCE = 64  # Then other calls get their turn.
 _RELOAD_PAUSE = SECOND
 # Alarms count elapsed time, so a step of the wall clock or a suspended machine is seen only here.
 _LONGEST_SLEEP = SECOND

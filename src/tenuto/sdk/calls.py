@@ -9,7 +9,7 @@ from tenuto.wire.methods import Channel, Method
 Q = TypeVar("Q")
 R = TypeVar("R")
 
-_WHEN_BUSY = 4 * SECOND
+_WHEN_BUSY = SECOND
 _FIRST_PAUSE = 20 * MILLISECOND
 _LONGEST_PAUSE = SECOND // 2  # A worker has to be back well within the server's grace.
 
