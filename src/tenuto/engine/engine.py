@@ -42,8 +42,8 @@ class Engine:
         self.commits = Commits(store, env, settings, self)
         self.runs = Runs(store, env, self.domains, self.commits, self.parking)
         self.matching = Matching(store, env, settings, self.runs, self.commits, self.parking)
-        self.gate = Gate(env, settings, self.commits, 1, limits.GATE_WAIT)
-        self.side_gate = Gate(env, settings, self.commits, 16, limits.BACKLOG_WAIT)
+        self.gate = Gate(env, settings, self.commits, 1, settings.gate_queue)
+        self.side_gate = Gate(env, settings, self.commits, 16, settings.gate_width // 2 + 1)
         """For starts that would lengthen a backlog that workers are busy taking from."""
 
         self.open_bytes = Shares(limits.OPEN_BYTES)

@@ -15,21 +15,20 @@ from tenuto.wire import limits
 from tenuto.wire.errors import busy
 from tenuto.wire.shares import Shares
 
-_Waiter = tuple["asyncio.Future[bool]", int, int]  # With when it came, and when it gives up.
+_Waiter = tuple["asyncio.Future[bool]", int]  # With the time at which it gives up.
 
 
 class Gate:
     def __init__(
-        self, env: Env, settings: Settings, commits: Commits, deference: int, longest: int
+        self, env: Env, settings: Settings, commits: Commits, deference: int, lasting: int
     ) -> None:
         """Each change that is not new work counts `deference` times against the room.
 
-        A burst may queue. Under a lasting load, a domain gets no further place while its next
-        request has waited for `longest`.
+        A burst may fill the queue. Under a lasting load a domain gets only `lasting` places.
         """
         self._env = env
         self._commits = commits
-        self._longest = longest
+        self._lasting = lasting
         self._since = 0  # From when there has been a queue.
         self._deference = deference
         self._others = 0.0  # The changes in a commit that are not new work, on average.
@@ -57,13 +56,11 @@ class Gate:
         if self._task is None:
             self._since = now
         is_lasting = now - self._since > limits.GATE_WAIT
-        is_slow = (
-            is_lasting and workflows and now - next(iter(workflows.values()))[0][1] > self._longest
-        )
+        is_slow = is_lasting and self._places.used(domain_id) >= self._lasting
         if is_slow or not self._places.take(domain_id):
             raise busy("many requests waiting")
         turn = asyncio.get_running_loop().create_future()
-        waiter = (turn, now, now + min(timeout, limits.GATE_WAIT))
+        waiter = (turn, now + min(timeout, limits.GATE_WAIT))
         self._waiting.setdefault(domain_id, OrderedDict()).setdefault(workflow_id, deque()).append(
             waiter
         )
@@ -104,7 +101,7 @@ class Gate:
                 self._refill()
                 now = self._env.clock.now()
                 while self._waiting and self._room:
-                    turn, _, gives_up_at = self._next()
+                    turn, gives_up_at = self._next()
                     self._room -= now <= gives_up_at and not turn.done()
                     resolve(turn, now <= gives_up_at)
         finally:

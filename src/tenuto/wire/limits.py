@@ -13,7 +13,6 @@ NAME_BYTES = 1000
 TRANSACTION_BYTES = 14 * MIB
 
 GATE_WAIT = 2 * SECOND  # Below Java's 3 s deadline.
-BACKLOG_WAIT = SECOND // 10  # A long queue of starts costs more than to refuse them.
 OPEN_BYTES = 160 * MIB  # Of the new work that is being served. One domain gets half.
 PARKED_CALLS = 60_000  # Likewise.
 UNREAD_UNARY_BYTES = 160 * MIB  # Of replies. One connection gets half, which fits any message.

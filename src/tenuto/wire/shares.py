@@ -12,6 +12,9 @@ class Shares:
         self.free = capacity
         self._used: dict[Hashable, int] = {}
 
+    def used(self, who: Hashable) -> int:
+        return self._used.get(who, 0)
+
     def take(self, who: Hashable, amount: int = 1) -> bool:
         used = self._used.get(who, 0) + amount
         if used > self.free:
