@@ -3,6 +3,7 @@
 A run has at most one pending decision. What a completed one does is in `completion`.
 """
 
+import functools
 from typing import NamedTuple
 
 from google.protobuf.message import Message
@@ -53,13 +54,20 @@ def _pending(run: Run) -> Decision:
 
 
 def _scheduled(run: Run, timeout: int, attempt: int) -> pb.DecisionTaskScheduledEventAttributes:
-    what = pb.DecisionTaskScheduledEventAttributes(
-        start_to_close_timeout=duration(timeout), attempt=attempt
+    return _on_list(run.live.sticky_list, run.facts.task_list, timeout, attempt)
+
+
+@functools.lru_cache(maxsize=1024)
+def _on_list(
+    sticky: str, normal: str, timeout: int, attempt: int
+) -> pb.DecisionTaskScheduledEventAttributes:
+    """The result is shared, so it must not be changed."""
+    kind = pb.TASK_LIST_KIND_STICKY if sticky else pb.TASK_LIST_KIND_NORMAL
+    return pb.DecisionTaskScheduledEventAttributes(
+        task_list=pb.TaskList(name=sticky or normal, kind=kind),
+        start_to_close_timeout=duration(timeout),
+        attempt=attempt,
     )
-    task_list, sticky = what.task_list, run.live.sticky_list
-    task_list.name = sticky or run.facts.task_list
-    task_list.kind = pb.TASK_LIST_KIND_STICKY if sticky else pb.TASK_LIST_KIND_NORMAL
-    return what
 
 
 def _transient_pair(run: Run, decision: Decision) -> list[tuple[Message, int]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 
 from tenuto.env import Clock
 from tenuto.wire import grpc, http2, limits, link
@@ -11,6 +12,13 @@ from tenuto.wire.service import Caller, Service
 _OPEN_CALLS = 100_000
 _SLICE = 64
 _UNSENT_BYTES = 256 * limits.MIB  # Past this the client is not reading, and the link is dropped.
+
+
+@functools.lru_cache(maxsize=16)
+def _refusal(why: str) -> bytes:
+    """An overloaded server sends many of these."""
+    status: bytes = ServiceBusy(why).status().SerializeToString()
+    return status
 
 
 class ServerLink:
@@ -82,7 +90,13 @@ class ServerLink:
             if len(reply[2]) > link.ENTRY_BYTES:
                 raise grpc.too_large(len(reply[2]))
         except ApiError as error:
-            reply = (call_id, False, error.status().SerializeToString())
+            reply = (
+                call_id,
+                False,
+                _refusal(str(error))
+                if type(error) is ServiceBusy
+                else error.status().SerializeToString(),
+            )
         finally:
             del self._calls[key]
         self._outgoing.send(reply)
