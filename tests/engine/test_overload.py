@@ -3,6 +3,7 @@ import contextlib
 
 import pytest
 
+import tenuto
 from support import decisions as d
 from support.clock import settle
 from support.faults import FaultyStore
@@ -90,6 +91,8 @@ async def test_what_has_waited_too_long_is_refused_instead_of_done_late(server):
     async with stalled(server):
         flood = begin(server.start(str(n)) for n in range(50))
         await server.clock.advance(3)
+        with pytest.raises(ServiceBusy, match="slow a store"):
+            await server.start("late")
     assert refused(await flood) == 46
 
 
@@ -130,10 +133,51 @@ async def test_starts_for_a_backlog_in_use_wait_apart_from_other_work(server):
     await server.decision()
     async with stalled(server):
         flood = begin(server.start(f"more-{n}") for n in range(50))
-        await server.clock.advance(2.5)
-        with pytest.raises(ServiceBusy, match="many requests waiting"):
-            await server.start("late")
+        await settle()
+        await server.clock.advance(1.5)
         before = len(server.store.commits)
         others = begin([server.start("elsewhere", tasks="other"), server.signal("1")])
     assert not refused(await others) and len(server.store.commits) - before <= 3
-    assert refused(await flood)
+    await flood
+    assert len(server.store.commits) - before > 10
+
+
+async def test_large_requests_to_one_workflow_leave_room_for_the_others(server):
+    def signal(id):
+        request = pb.SignalWorkflowExecutionRequest(
+            domain="default", workflow_execution={"workflow_id": id}, signal_name="s"
+        )
+        return server.api.serve(
+            methods.SIGNAL.path, request, Caller(), MINUTE, limits.OPEN_BYTES // 20
+        )
+
+    await asyncio.gather(server.start("a"), server.start("b"))
+    async with stalled(server):
+        flood = begin(map(signal, "a" * 20 + "b"))
+    outcomes = await flood
+    assert refused(outcomes) == 17 and not refused(outcomes[-1:])
+
+
+async def test_a_run_that_holds_its_senders_back_holds_up_none_of_a_clients_other_calls():
+    async with Server() as server:
+        client, flow = (
+            tenuto.Client(server.node.channel, "default", server.env),
+            tenuto.Workflow.named("T"),
+        )
+        await server.start(decision_timeout=200)
+        await server.decision()
+        busy, poke = client.handle(flow.options(id="w")), tenuto.Signal.named("s")
+        flood = begin(busy.signal(poke) for _ in range(2100))
+        await settle()
+        await (await client.start(flow)).signal(poke)
+        assert not flood.done()
+        flood.cancel()
+
+
+async def test_a_ready_result_does_not_wait_behind_those_that_are_awaited():
+    async with Server() as server:
+        client = tenuto.Client(server.node.channel, "default", server.env)
+        client.watching = asyncio.Semaphore(0)
+        handle = await client.start(tenuto.Workflow.named("T").options(task_list="tasks"))
+        await server.decide(d.complete(b"7"))
+        assert await handle.result() == 7

@@ -67,3 +67,21 @@ async def test_a_client_that_never_reads_costs_bounded_memory_and_holds_up_nobod
         await handle.terminate()
     assert int(status.partition("VmHWM:")[2].split()[0]) < 400_000
     assert '"level":"error"' not in server.log.read_text()
+
+
+async def test_many_waiters_for_one_large_result_keep_their_link(processes):
+    @tenuto.workflow
+    async def large() -> str:
+        return "x" * 1_000_000
+
+    async def size():
+        return len(await handle.result())
+
+    await processes.server()
+    async with tenuto.connect(processes.address) as client:
+        handle, lost = await client.start(large), []
+        client.channel.on_reconnect(lost.append)
+        sizes = asyncio.gather(*(size() for _ in range(300)))
+        await handle.describe()
+        async with tenuto.Worker(client, "default", [large]):
+            assert set(await sizes) == {1_000_000} and not lost

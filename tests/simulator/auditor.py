@@ -10,6 +10,15 @@ from tenuto.store.protocol import PutRun, UpdateRun
 from tenuto.wire import pb
 from tenuto.wire.messages import ActivityTask, DecisionTask, Outcome
 
+_REPORTED = pb.RespondActivityTaskCompletedResponse | pb.RespondActivityTaskFailedResponse
+_TERMINATED = pb.WORKFLOW_EXECUTION_CLOSE_STATUS_TERMINATED
+
+
+def _may_be_transient(event):
+    return event.WhichOneof("attributes").startswith(
+        ("decision_task_scheduled", "decision_task_started")
+    )
+
 
 class Auditor:
     def __init__(self, world):
@@ -67,12 +76,36 @@ class Auditor:
                     part.run_id,
                     max([1, *(e.event_id for e in pb.History.FromString(part.history).events)]),
                 )
+            elif isinstance(part, pb.GetWorkflowExecutionHistoryResponse):
+                if run_id := request.workflow_execution.run_id:
+                    ids = [e.event_id for e in part.history.events if not _may_be_transient(e)]
+                    self._shows(run_id, max(ids, default=1))
+            elif isinstance(part, pb.DescribeWorkflowExecutionResponse):
+                info = part.workflow_execution_info
+                self._shows(info.workflow_execution.run_id, info.history_length)
+            elif isinstance(part, _REPORTED):
+                self._has_ended(tokens.TASK.parse(request.task_token))
+            elif isinstance(part, pb.RequestCancelWorkflowExecutionResponse):
+                self._has_taken(
+                    request.workflow_execution.workflow_id, f"cancel/{request.request_id}"
+                )
+            elif isinstance(part, pb.TerminateWorkflowExecutionResponse):
+                wanted = request.workflow_execution.workflow_id
+                ends = (h.facts.status for r, h in self.heads.items() if self.ids[r] == wanted)
+                self._world.expect(
+                    _TERMINATED in ends, f"{wanted} was terminated before its commit."
+                )
             elif run_id := getattr(part, "run_id", ""):
                 self._shows(run_id, 1)
             elif isinstance(part, pb.SignalWorkflowExecutionResponse):
                 self._has_taken(
                     request.workflow_execution.workflow_id, f"signal/{request.request_id}"
                 )
+
+    def _has_ended(self, token):
+        pending = self.heads[token.run_id].items.get(token.scheduled_id)
+        is_stored = pending is None or pending.task.attempt != token.attempt
+        self._world.expect(is_stored, "An activity's report was acknowledged before its commit.")
 
     def _shows(self, run_id, event_id):
         head = self.heads.get(run_id)
@@ -87,5 +120,5 @@ class Auditor:
             store.request(*where, key)
         )
         self._world.expect(
-            is_stored, f"A signal to {workflow_id} was acknowledged before its commit."
+            is_stored, f"A request to {workflow_id} was acknowledged before its commit."
         )

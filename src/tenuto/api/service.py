@@ -1,7 +1,8 @@
 """Serves calls from the route table, and turns whatever goes wrong into an API error."""
 
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from tenuto.api.call import Call
@@ -31,21 +32,44 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 _IN_PROCESS = "in-process/"
+_NOTHING = contextlib.nullcontext()
 _SMALL = 2 * limits.KIB  # The bounds on the number of calls cover these.
 
 
-def _adds_to_backlog(call: Call, request: object) -> bool:
-    if not isinstance(request, pb.StartWorkflowExecutionRequest):
-        return False
-    return call.engine.matching.is_behind(
-        queue_name(call.domain.id, "decision", request.task_list.name)
-    )
+def _subject(request: Any) -> Any:
+    """The part of a request that names its workflow, if any does."""
+    if type(request) is not pb.StartWorkflowExecutionRequest:
+        for part in ("request", "start_request", "workflow_execution"):
+            request = getattr(request, part, request)
+    return request
 
 
-def _workflow_id(request: Any) -> str:
-    for part in ("request", "start_request", "workflow_execution"):
-        request = getattr(request, part, request)
-    return str(getattr(request, "workflow_id", ""))
+async def _as_new_work(route: Route, call: Call, request: Any, size: int) -> Any:
+    engine, domain_id, subject = call.engine, call.domain.id, _subject(request)
+    gate, workflow_id = engine.gate, getattr(subject, "workflow_id", "")
+    if isinstance(subject, pb.StartWorkflowExecutionRequest) and engine.matching.is_behind(
+        queue_name(domain_id, "decision", subject.task_list.name)
+    ):
+        gate = engine.side_gate
+    with _holding(engine, domain_id, workflow_id, size) if size >= _SMALL else _NOTHING:
+        if not gate.is_open():
+            await gate.wait(domain_id, workflow_id, call.timeout)
+        return await route.handler(call, request)
+
+
+@contextlib.contextmanager
+def _holding(engine: Engine, domain_id: str, workflow_id: str, size: int) -> Iterator[None]:
+    shares, key = engine.open_bytes, (domain_id, workflow_id)
+    if engine.open_bytes_of[key] > limits.OPEN_BYTES // 8 or not shares.take(domain_id, size):
+        raise busy("many bytes of requests in hand")
+    engine.open_bytes_of[key] += size
+    try:
+        yield
+    finally:
+        shares.give_back(domain_id, size)
+        engine.open_bytes_of[key] -= size
+        if not engine.open_bytes_of[key]:
+            del engine.open_bytes_of[key]
 
 
 def _route(path: str) -> Route:
@@ -76,21 +100,9 @@ class Api:
         try:
             if route.locate is not None:
                 route.locate(call, request)
-            if not route.is_new_work:
-                return await route.handler(call, request)
-            engine, domain_id = self._engine, call.domain.id
-            gate = engine.side_gate if _adds_to_backlog(call, request) else engine.gate
-            if size < _SMALL:
-                size = 0
-            elif not engine.open_bytes.take(domain_id, size):
-                raise busy("many bytes of requests in hand")
-            try:
-                if not gate.is_open():
-                    await gate.wait(domain_id, _workflow_id(request), timeout)
-                return await route.handler(call, request)
-            finally:
-                if size:
-                    engine.open_bytes.give_back(domain_id, size)
+            if route.is_new_work:
+                return await _as_new_work(route, call, request, size)
+            return await route.handler(call, request)
         except AlreadyCompleted as error:
             if caller.knows_completed:
                 raise

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, cast
 
@@ -46,7 +47,8 @@ class Engine:
         self.side_gate = Gate(env, settings, self.commits, 16, settings.gate_width // 2 + 1)
         """For starts that would lengthen a backlog that workers are busy taking from."""
 
-        self.open_bytes = Shares(limits.OPEN_BYTES)
+        self.open_bytes = Shares(limits.OPEN_BYTES)  # By domain.
+        self.open_bytes_of = Counter[tuple[str, str]]()  # By workflow.
         self.queries = Queries(env, self.runs, self.matching, self.parking)
         self.resets = Resets(env, self.runs, self.domains, self.spawn)
         self._wakeups = Wakeups(store, env, settings, lambda due: self.wake(self._target(due)))

@@ -29,6 +29,7 @@ class Gate:
         self._env = env
         self._commits = commits
         self._lasting = lasting
+        self._is_stalled = False
         self._since = 0  # From when there has been a queue.
         self._deference = deference
         self._others = 0.0  # The changes in a commit that are not new work, on average.
@@ -49,6 +50,8 @@ class Gate:
         return self._room >= 0
 
     async def wait(self, domain_id: str, workflow_id: str, timeout: int) -> None:
+        if self._is_stalled:
+            raise busy("slow a store")
         workflows = self._waiting.get(domain_id)
         if workflows and len(workflows.get(workflow_id, ())) >= self._places.free // 4:
             raise busy("many requests waiting for this workflow")
@@ -72,8 +75,15 @@ class Gate:
     async def stop(self) -> None:
         if self._task is not None:
             self._task.cancel()
+        self._refuse_all()
+
+    def _refuse_all(self) -> None:
         while self._waiting:
             resolve(self._next()[0], False)
+
+    def _refuse_for_stall(self) -> None:
+        self._is_stalled = True
+        self._refuse_all()
 
     def _refill(self) -> None:
         commits, let_in = self._commits, self._given - max(self._room, 0)
@@ -97,7 +107,12 @@ class Gate:
         try:
             while self._waiting:
                 await asyncio.sleep(0)  # Those that were let in make their changes.
-                await self._commits.next_landed()
+                stalled = self._env.clock.call_later(limits.GATE_WAIT, self._refuse_for_stall)
+                try:
+                    await self._commits.next_landed()
+                finally:
+                    stalled.cancel()
+                    self._is_stalled = False
                 self._refill()
                 now = self._env.clock.now()
                 while self._waiting and self._room:

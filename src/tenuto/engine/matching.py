@@ -26,7 +26,8 @@ from tenuto.engine.task_list import POLLER_MEMORY, UNLIMITED, Grant, Poll, TaskL
 from tenuto.env import SECOND, Env, resolve
 from tenuto.store.protocol import Queued, Store, Write
 from tenuto.wire import limits, pb
-from tenuto.wire.errors import NotFound
+from tenuto.wire.errors import NotFound, busy
+from tenuto.wire.shares import Shares
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class Matching:
         self._runs = runs
         self._commits = commits
         self._parking = parking
+        self._polls = Shares(limits.PARKED_CALLS)
         self._position = 0
         self._sweep_at = 0
         self._reload_due = False
@@ -76,7 +78,9 @@ class Matching:
         hold: int,
     ) -> list[Grant]:
         """Wait for tasks of the last list, or a sticky one before it. Grants are committed."""
-        now = self._env.clock.now()
+        now, domain_id = self._env.clock.now(), queues[0].partition("/")[0]
+        if not self._polls.take(domain_id):
+            raise busy("many polls")
         lists = [self._open(queue, now) for queue in queues]
         woken = asyncio.get_running_loop().create_future()
         poll = Poll(identity, worker, holder, room, lists, woken)
@@ -92,6 +96,7 @@ class Matching:
         try:
             await self._parking.park(woken, hold)
         finally:
+            self._polls.give_back(domain_id)
             poll.withdraw()
             for task_list in lists:
                 task_list.polled_at = self._env.clock.now()

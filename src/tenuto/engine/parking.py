@@ -26,8 +26,6 @@ class Parking:
         """Wait until the future is resolved, the time is up or the server stops."""
         if self.closed or timeout <= 0:
             return
-        if len(self._parked) >= 2 * limits.PARKED_CALLS:
-            raise busy("many polls")
         self._parked[future] = None
         try:
             await self._env.wait(future, timeout)

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import os
 import socket
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -34,6 +35,7 @@ R = TypeVar("R")
 W = TypeVar("W")
 
 _CALLS_AT_ONCE = 1000
+_SIGNALS_TO_ONE = 64
 _WAITS_AT_ONCE = 10_000
 
 
@@ -94,8 +96,11 @@ class Client:
         self.interceptors = tuple(interceptors)
         self.observer = Observer()
         # A burst waits here, where it costs the server nothing, instead of being refused there.
-        self.sending = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._starts = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._signals = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._signals_to = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
         self.watching = asyncio.Semaphore(_WAITS_AT_ONCE)
+        self.glancing = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._executing = 0
         self.leases = Leases(channel, env, address if isinstance(channel, LinkChannel) else None)
         self.codec = make_codec(payloads or Payloads(), domain, ServerBlobs(self.call, domain), env)
@@ -227,6 +232,13 @@ class Client:
     async def call(self, method: Method[Q, R], request: Q, patience: int | None = MINUTE) -> R:
         return await persist(self.channel, self.env, method, request, patience)
 
+    async def send_signal(self, workflow_id: str, method: Method[Q, R], request: Q) -> R:
+        """A run that holds its senders back must not hold up the signals to others."""
+        if (share := self._signals_to.get(workflow_id)) is None:
+            share = self._signals_to[workflow_id] = asyncio.Semaphore(_SIGNALS_TO_ONE)
+        async with share, self._signals:
+            return await persist(self.channel, self.env, method, request)
+
     def _request(
         self, workflow: Workflow[Any, ..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> pb.StartWorkflowExecutionRequest:
@@ -249,7 +261,9 @@ class Client:
         try:
             if method is methods.EXECUTE:
                 return await persist(self.channel, self.env, method, request)
-            async with self.sending:
+            if method is methods.SIGNAL_WITH_START:
+                return await self.send_signal(start.workflow_id, method, request)
+            async with self._starts:
                 return await persist(self.channel, self.env, method, request)
         except WorkflowExists as error:
             handle = Handle(self, workflow, start.workflow_id, error.detail.run_id)

@@ -14,7 +14,7 @@ from tenuto.sdk.workflows import Workflow
 from tenuto.wire import messages, methods, pb, reserved
 from tenuto.wire.errors import BadRequest, CancelAlreadyRequested
 from tenuto.wire.messages import RESET_TO
-from tenuto.wire.values import attributes
+from tenuto.wire.values import attributes, recast
 
 if TYPE_CHECKING:
     from tenuto.sdk.client import Client
@@ -65,8 +65,7 @@ class Handle(Generic[W_co, R_co]):
                 request_id=client.env.new_id(),
                 **self._addressed(),
             )
-            async with client.sending:
-                await client.call(methods.SIGNAL, request)
+            await client.send_signal(self.id, methods.SIGNAL, request)
 
         await client.intercept("signal", signal.name, self.id, args, kwargs, send)
 
@@ -227,9 +226,21 @@ class Handle(Generic[W_co, R_co]):
                 history_event_filter_type=pb.EVENT_FILTER_TYPE_CLOSE_EVENT,
                 next_page_token=token,
             )
-            async with self._client.watching:
-                response = await self._client.call(methods.HISTORY, request, patience=None)
+            response = await self._watch(request)
             closing, token = response.history, response.next_page_token
+
+    async def _watch(
+        self, request: pb.GetWorkflowExecutionHistoryRequest
+    ) -> pb.GetWorkflowExecutionHistoryResponse:
+        client = self._client
+        if client.watching.locked() and not request.next_page_token:  # It may have closed already.
+            glance = recast(request, type(request), wait_for_new_event=False)
+            async with client.glancing:
+                response = await client.call(methods.HISTORY, glance, patience=None)
+            if response.history.events:
+                return response
+        async with client.watching:
+            return await client.call(methods.HISTORY, request, patience=None)
 
 
 def _reset_to(event: Any) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -25,6 +26,7 @@ class Searcher:
         self._env = env
         self._idle: list[apsw.Connection] = []
         self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._shares = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(_AT_ONCE - 1))
 
     async def close(self) -> None:
         for _ in range(_AT_ONCE):
@@ -37,7 +39,7 @@ class Searcher:
             sql = Translation(domain_id, lambda *asked: db.execute(*asked).get)
             return int(db.execute(sql.count(query), sql.values).get)
 
-        return await self._run(slow, lambda _, count: int(count), timeout)
+        return await self._run(domain_id, slow, lambda _, count: int(count), timeout)
 
     async def search(
         self, domain_id: str, query: Query, after: Place | None, limit: int, size: int, timeout: int
@@ -63,10 +65,11 @@ class Searcher:
                     room -= len(listing.summary) + len(listing.details) + 200
             return Found(listings, None)
 
-        return await self._run(slow, quick, timeout)
+        return await self._run(domain_id, slow, quick, timeout)
 
     async def _run(
         self,
+        domain_id: str,
         slow: Callable[[apsw.Connection], Any],
         quick: Callable[[apsw.Connection, Any], T],
         timeout: int,
@@ -75,7 +78,10 @@ class Searcher:
         try:
             if not self._file:  # A store in memory has only the one connection.
                 return quick(self._writer, slow(self._writer))
-            async with self._slots:
+            began = self._env.clock.now()
+            async with self._shares[domain_id], self._slots:
+                if (timeout := timeout - (self._env.clock.now() - began)) <= 0:
+                    raise SearchTimedOut
                 db = self._idle.pop() if self._idle else self._connect()
                 try:
                     db.execute("BEGIN")

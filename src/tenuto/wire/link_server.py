@@ -5,12 +5,14 @@ import contextlib
 import functools
 
 from tenuto.env import Clock
-from tenuto.wire import grpc, http2, limits, link
-from tenuto.wire.errors import ApiError, ServiceBusy
+from tenuto.wire import grpc, http2, limits, link, methods
+from tenuto.wire.errors import ApiError, ServiceBusy, busy
 from tenuto.wire.service import Caller, Service
 
 _OPEN_CALLS = 100_000
 _SLICE = 64
+_CROWDED = 4 * limits.UNREAD_BYTES
+_READS = {each.path for each in (methods.HISTORY, methods.EXECUTE, methods.QUERY, methods.UPDATE)}
 _UNSENT_BYTES = 256 * limits.MIB  # Past this the client is not reading, and the link is dropped.
 
 
@@ -89,6 +91,13 @@ class ServerLink:
             reply = (call_id, True, method.response.encode(response))
             if len(reply[2]) > link.ENTRY_BYTES:
                 raise grpc.too_large(len(reply[2]))
+            if (
+                self._outgoing.unsent_bytes > _CROWDED
+                and len(reply[2]) > limits.KIB
+                and path in _READS
+            ):
+                del reply, response  # The error keeps this frame.
+                raise busy("many replies for this link at once")
         except ApiError as error:
             reply = (
                 call_id,
@@ -110,5 +119,5 @@ class ServerLink:
             self._drop()
 
     def _drop(self) -> None:
-        for task in self._tasks:
+        for task in (*self._tasks, *self._calls.values()):
             task.cancel()
