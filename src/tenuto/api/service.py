@@ -48,7 +48,7 @@ async def _as_new_work(route: Route, call: Call, request: Any, size: int) -> Any
     engine, domain_id, subject = call.engine, call.domain.id, _subject(request)
     gate, workflow_id = engine.gate, getattr(subject, "workflow_id", "")
     if isinstance(subject, pb.StartWorkflowExecutionRequest) and engine.matching.is_behind(
-        queue_name(domain_id, "decision", subject.task_list.name)
+        queue_name(domain_id, "decision", subject.task_list.name), engine.side_gate.is_pressed
     ):
         gate = engine.side_gate
     with _holding(engine, domain_id, workflow_id, size) if size >= _SMALL else _NOTHING:

@@ -44,7 +44,7 @@ class Engine:
         self.runs = Runs(store, env, self.domains, self.commits, self.parking)
         self.matching = Matching(store, env, settings, self.runs, self.commits, self.parking)
         self.gate = Gate(env, settings, self.commits, 1, settings.gate_queue)
-        self.side_gate = Gate(env, settings, self.commits, 16, settings.gate_width // 2 + 1)
+        self.side_gate = Gate(env, settings, self.commits, 3, settings.gate_width // 2 + 1)
         """For starts that would lengthen a backlog that workers are busy taking from."""
 
         self.open_bytes = Shares(limits.OPEN_BYTES)  # By domain.

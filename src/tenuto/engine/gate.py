@@ -10,10 +10,12 @@ from collections import OrderedDict, deque
 
 from tenuto.engine.commits import Commits
 from tenuto.engine.settings import Settings
-from tenuto.env import Env, resolve
+from tenuto.env import SECOND, Env, resolve
 from tenuto.wire import limits
 from tenuto.wire.errors import busy
 from tenuto.wire.shares import Shares
+
+_PAUSE = SECOND // 2
 
 _Waiter = tuple["asyncio.Future[bool]", int]  # With the time at which it gives up.
 
@@ -30,15 +32,21 @@ class Gate:
         self._commits = commits
         self._lasting = lasting
         self._is_stalled = False
+        self._emptied_at = 0
         self._since = 0  # From when there has been a queue.
         self._deference = deference
         self._others = 0.0  # The changes in a commit that are not new work, on average.
         self._width = self._room = self._given = settings.gate_width
-        self._least = max(settings.gate_width // (8 * deference), 1)
+        self._least = max(settings.gate_width // 8, 1) if deference == 1 else 1
         self._commit = commits.count
         self._places = Shares(settings.gate_queue)
         self._waiting: OrderedDict[str, OrderedDict[str, deque[_Waiter]]] = OrderedDict()
         self._task: asyncio.Task[None] | None = None
+
+    @property
+    def is_pressed(self) -> bool:
+        """Whether it has a queue, or just had. A load does not end with each pause in it."""
+        return self._task is not None or self._env.clock.now() - self._emptied_at < _PAUSE
 
     def is_open(self) -> bool:
         """If so, the caller is through."""
@@ -56,7 +64,7 @@ class Gate:
         if workflows and len(workflows.get(workflow_id, ())) >= self._places.free // 4:
             raise busy("many requests waiting for this workflow")
         now = self._env.clock.now()
-        if self._task is None:
+        if not self.is_pressed:
             self._since = now
         is_lasting = now - self._since > limits.GATE_WAIT
         is_slow = is_lasting and self._places.used(domain_id) >= self._lasting
@@ -120,4 +128,4 @@ class Gate:
                     self._room -= now <= gives_up_at and not turn.done()
                     resolve(turn, now <= gives_up_at)
         finally:
-            self._task = None
+            self._task, self._emptied_at = None, self._env.clock.now()

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 Kind = Literal["decision", "activity"]
 
-_RECENT_COMMITS = 64
+_RECENT_COMMITS = 256
 _RELOAD_PAUSE = SECOND
 _LARGEST_PAGE = 2 * limits.PAYLOAD_BYTES
 
@@ -127,12 +127,17 @@ class Matching:
         while task_list.queries and (poll := task_list.claim(now)):
             poll.give(task_list.queries.pop(next(iter(task_list.queries))))
 
-    def is_behind(self, queue: str) -> bool:
-        """Whether the list has a backlog from which tasks are being taken."""
-        task_list = self.lists.get(queue)
-        if task_list is None or not (task_list.head or task_list.unread):
+    def is_behind(self, queue: str, is_pressed: bool) -> bool:
+        """Whether the list has a backlog from which tasks are being taken.
+
+        While starts press, it stays behind without one, since letting them all in would make one.
+        """
+        task_list, count = self.lists.get(queue), self._commits.count
+        if task_list is None or count - task_list.served_at >= _RECENT_COMMITS:
             return False
-        return self._commits.count - task_list.served_at < _RECENT_COMMITS
+        if is_pressed:
+            task_list.served_at = count
+        return is_pressed or bool(task_list.head) or task_list.unread
 
     def is_alive(self, queue: str, now: int) -> bool:
         return queue in self.lists and self.lists[queue].is_alive(now)
