@@ -44,8 +44,10 @@ SEEDS ?= 1000
 simulate: $(VENV)/installed-dev
 	@PYTHONPATH=tests $(BIN)/python -m simulator $(FIRST) $(SEEDS) $(BUG:%=--bug %) $(TRACE:%=--trace)
 
-bench: $(VENV)/installed-bench .tools/node_modules
+bench: $(VENV)/installed-bench .tools/node_modules .tools/peers
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/peer_go.py
+	$(BIN)/python benchmarks/wide.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/lanes.py
 
@@ -68,3 +70,6 @@ $(VENV)/installed-%: pyproject.toml | $(BIN)/python
 
 .tools/node_modules:
 	npm install --prefix .tools --ignore-scripts --no-audit --no-fund @restatedev/restate-server@1.8.1
+
+.tools/peers:
+	$(call CONDA,peers,temporalio-cli postgresql)

@@ -1,4 +1,4 @@
-"""Runs Restate and Tenuto in turn, several times, and prints the medians with their ratios."""
+"""Runs the peers and Tenuto in turn, several times, and prints the medians with their ratios."""
 
 import argparse
 import json
@@ -15,12 +15,25 @@ HERE = Path(__file__).parent
 AS_ROOT = [] if os.getuid() == 0 else ["--map-root-user"]
 ISOLATED = ["unshare", "--net", *AS_ROOT, "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
-DRIVERS = {
+TOOLS = HERE.parent / ".tools/peers/bin"
+PEERS = {
     "Restate": ["peer_restate.py"],
+    "DBOS on PostgreSQL": ["peer_dbos.py", "--processes", "2"],
+    "DBOS on SQLite": ["peer_dbos.py", "--db", "sqlite-wal", "--threads", "1"],
+    "Temporal, local activities": ["peer_temporal.py", "--local"],
+    "Temporal, task activities": ["peer_temporal.py"],
+}
+DRIVERS = PEERS | {
     "Tenuto, local activities": ["peer_tenuto.py", "--local"],
     "Tenuto, task activities": ["peer_tenuto.py"],
     "Tenuto embedded, local activities": ["peer_tenuto.py", "--local", "--embedded"],
 }
+RATIOS = [  # Each of ours, and the peers whose best it is held against.
+    ("Tenuto, local activities", "the best peer", PEERS),
+    ("Tenuto, task activities", "the best peer", PEERS),
+    ("Tenuto, task activities", "Temporal's", ["Temporal, task activities"]),
+    ("Tenuto embedded, local activities", "DBOS on SQLite", ["DBOS on SQLite"]),
+]
 # For each workload: its figure, the unit, and whether more is better.
 FIGURES = {
     "one": ("workflows_per_s", "workflows/s", True),
@@ -39,7 +52,11 @@ def restate_binary():
 def measure(driver, seconds):
     script, *flags = driver
     command = [*ISOLATED, sys.executable, HERE / script, *flags, "--seconds", str(seconds)]
-    environment = os.environ | {"RESTATE_SERVER_BIN": restate_binary()}
+    environment = os.environ | {
+        "RESTATE_SERVER_BIN": restate_binary(),
+        "TEMPORAL_BIN": str(TOOLS / "temporal"),
+        "PG_BIN": str(TOOLS),
+    }
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
     return {line["workload"]: line for line in map(json.loads, output.splitlines())}
 
@@ -62,13 +79,19 @@ def main():
     print("| |", " | ".join(f"`{key}`, {unit}" for key, (_, unit, _) in FIGURES.items()), "|")
     print("| --- " * (len(FIGURES) + 1) + "|")
     for name in DRIVERS:
+        figures = (median(name, workload, figure) for workload, (figure, *_) in FIGURES.items())
+        print(
+            f"| {name} |", " | ".join(f"{n:,.0f}" if n >= 100 else f"{n:.2g}" for n in figures), "|"
+        )
+    for name, label, peers in RATIOS:
         cells = []
         for workload, (figure, _, more_is_better) in FIGURES.items():
-            ours, theirs = median(name, workload, figure), median("Restate", workload, figure)
-            ratio = ours / theirs if more_is_better else theirs / ours
-            cell = f"{ours:,.0f}" if ours >= 100 else f"{ours:.2g}"
-            cells.append(cell if name == "Restate" else f"{cell} ({ratio:.2f}x)")
-        print(f"| {name} |", " | ".join(cells), "|")
+            ours, theirs = (
+                median(name, workload, figure),
+                [median(p, workload, figure) for p in peers],
+            )
+            cells.append(f"{ours / max(theirs) if more_is_better else min(theirs) / ours:.2f}x")
+        print(f"| **{name}, against {label}** |", " | ".join(cells), "|")
     ready, memory = (
         median("Tenuto, local activities", "idle", f) for f in ("ready_s", "server_rss_mib")
     )

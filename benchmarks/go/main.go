@@ -1,0 +1,116 @@
+// Runs `one` and `chain` with Cadence's Go client against the server at an address, and prints a
+// line of JSON for each. The client and its worker share this process.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apiv1 "github.com/uber/cadence-idl/go/proto/api/v1"
+	"go.uber.org/cadence/client"
+	"go.uber.org/cadence/compatibility"
+	"go.uber.org/cadence/worker"
+	"go.uber.org/cadence/workflow"
+	"go.uber.org/yarpc"
+	"go.uber.org/yarpc/transport/grpc"
+	"go.uber.org/zap"
+)
+
+const taskList, clients = "go-load", 64
+
+func echo(value int) (int, error) { return value, nil }
+
+func chain(ctx workflow.Context, steps int) (sum int, err error) {
+	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+		ScheduleToStartTimeout: time.Minute, StartToCloseTimeout: time.Minute,
+	})
+	for step := 1; step <= steps && err == nil; step++ {
+		var value int
+		err = workflow.ExecuteActivity(ctx, echo, step).Get(ctx, &value)
+		sum += value
+	}
+	return sum, err
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func runOne(c client.Client, steps int) {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	defer cancel()
+	options := client.StartWorkflowOptions{TaskList: taskList, ExecutionStartToCloseTimeout: 2 * time.Minute}
+	run, err := c.ExecuteWorkflow(ctx, options, chain, steps)
+	check(err)
+	var sum int
+	check(run.Get(ctx, &sum))
+	if sum != steps*(steps+1)/2 {
+		panic(fmt.Sprintf("chain(%d) returned %d", steps, sum))
+	}
+}
+
+// closedLoop starts workflows for a time, lets the last ones finish, and returns how many ran a second.
+func closedLoop(c client.Client, steps int, length time.Duration) float64 {
+	var done atomic.Int64
+	var group sync.WaitGroup
+	began := time.Now()
+	for i := 0; i < clients; i++ {
+		group.Add(1)
+		go func() {
+			defer group.Done()
+			for time.Since(began) < length {
+				runOne(c, steps)
+				done.Add(1)
+			}
+		}()
+	}
+	group.Wait()
+	return float64(done.Load()) / time.Since(began).Seconds()
+}
+
+func main() {
+	address := flag.String("address", "127.0.0.1:7833", "the server's gRPC port")
+	domain := flag.String("domain", "default", "a domain that exists")
+	seconds := flag.Float64("seconds", 10, "length of a closed loop")
+	pollers := flag.Int("pollers", 16, "of each kind of task")
+	flag.Parse()
+
+	outbound := grpc.NewTransport().NewSingleOutbound(*address)
+	dispatcher := yarpc.NewDispatcher(yarpc.Config{
+		Name: "load", Outbounds: yarpc.Outbounds{"cadence-frontend": {Unary: outbound}},
+	})
+	check(dispatcher.Start())
+	config := dispatcher.ClientConfig("cadence-frontend")
+	service := compatibility.NewThrift2ProtoAdapter(compatibility.AdapterClients{
+		Domain:     apiv1.NewDomainAPIYARPCClient(config),
+		Workflow:   apiv1.NewWorkflowAPIYARPCClient(config),
+		Worker:     apiv1.NewWorkerAPIYARPCClient(config),
+		Visibility: apiv1.NewVisibilityAPIYARPCClient(config),
+	})
+
+	w := worker.New(service, *domain, taskList, worker.Options{
+		Logger:                           zap.NewNop(),
+		MaxConcurrentDecisionTaskPollers: *pollers,
+		MaxConcurrentActivityTaskPollers: *pollers,
+	})
+	w.RegisterWorkflow(chain)
+	w.RegisterActivity(echo)
+	check(w.Start())
+
+	c := client.NewClient(service, *domain, nil)
+	closedLoop(c, 1, 2*time.Second)
+	for _, workload := range []struct {
+		name  string
+		steps int
+	}{{"one", 1}, {"chain", 10}} {
+		rate := closedLoop(c, workload.steps, time.Duration(*seconds*float64(time.Second)))
+		const line = `{"workload": %q, "workflows_per_s": %.1f, "steps_per_s": %.1f}` + "\n"
+		fmt.Printf(line, workload.name, rate, rate*float64(workload.steps))
+	}
+}
