@@ -8,7 +8,7 @@ import msgspec
 from google.protobuf.message import DecodeError, Message
 
 from tenuto.env import SECOND
-from tenuto.wire import lanes, messages, pb
+from tenuto.wire import attention, lanes, messages, pb
 from tenuto.wire.errors import BadRequest
 
 T = TypeVar("T")
@@ -113,6 +113,10 @@ LIST_LANES: Method[lanes.AskLanes, list[lanes.LaneInfo]] = _ours(
 )
 PREVIEW_RESET: Method[pb.ResetWorkflowExecutionRequest, list[messages.Repeat]] = _ours(
     "PreviewReset", pb.ResetWorkflowExecutionRequest, list[messages.Repeat]
+)
+PAUSE: Method[attention.Pause, messages.Empty] = _ours("Pause", attention.Pause, messages.Empty)
+ATTENTION: Method[attention.AskAttention, attention.Attention] = _ours(
+    "Attention", attention.AskAttention, attention.Attention
 )
 
 # The Cadence calls that the SDK and the CLI make. The server's route table has them all.
