@@ -119,7 +119,7 @@ ATTENTION: Method[attention.AskAttention, attention.Attention] = _ours(
     "Attention", attention.AskAttention, attention.Attention
 )
 
-# The Cadence calls that the SDK and the CLI make. The server's route table has them all.
+# The Cadence calls that the SDK, the CLI and the web UI make. The server's route table has them all.
 START = cadence(pb.StartWorkflowExecutionRequest, pb.StartWorkflowExecutionResponse)
 SIGNAL = cadence(pb.SignalWorkflowExecutionRequest, pb.SignalWorkflowExecutionResponse)
 SIGNAL_WITH_START = cadence(
@@ -157,3 +157,25 @@ CANCEL_ACTIVITY = cadence(
 REGISTER_DOMAIN = cadence(pb.RegisterDomainRequest, pb.RegisterDomainResponse)
 DESCRIBE_DOMAIN = cadence(pb.DescribeDomainRequest, pb.DescribeDomainResponse)
 LIST_DOMAINS = cadence(pb.ListDomainsRequest, pb.ListDomainsResponse)
+RESTART = cadence(pb.RestartWorkflowExecutionRequest, pb.RestartWorkflowExecutionResponse)
+REFRESH_TASKS = cadence(pb.RefreshWorkflowTasksRequest, pb.RefreshWorkflowTasksResponse)
+DIAGNOSE = cadence(pb.DiagnoseWorkflowExecutionRequest, pb.DiagnoseWorkflowExecutionResponse)
+SCAN = cadence(pb.ScanWorkflowExecutionsRequest, pb.ScanWorkflowExecutionsResponse)
+LIST_ARCHIVED = cadence(
+    pb.ListArchivedWorkflowExecutionsRequest, pb.ListArchivedWorkflowExecutionsResponse
+)
+SEARCH_ATTRIBUTES = cadence(pb.GetSearchAttributesRequest, pb.GetSearchAttributesResponse)
+CLUSTER_INFO = cadence(pb.GetClusterInfoRequest, pb.GetClusterInfoResponse)
+DESCRIBE_TASK_LIST = cadence(pb.DescribeTaskListRequest, pb.DescribeTaskListResponse)
+TASK_LISTS = cadence(pb.GetTaskListsByDomainRequest, pb.GetTaskListsByDomainResponse)
+TASK_LIST_PARTITIONS = cadence(pb.ListTaskListPartitionsRequest, pb.ListTaskListPartitionsResponse)
+COMPLETE_ACTIVITY_BY_ID = cadence(
+    pb.RespondActivityTaskCompletedByIDRequest, pb.RespondActivityTaskCompletedByIDResponse
+)
+FAIL_ACTIVITY_BY_ID = cadence(
+    pb.RespondActivityTaskFailedByIDRequest, pb.RespondActivityTaskFailedByIDResponse
+)
+DEPRECATE_DOMAIN = cadence(pb.DeprecateDomainRequest, pb.DeprecateDomainResponse)
+DELETE_DOMAIN = cadence(pb.DeleteDomainRequest, pb.DeleteDomainResponse)
+FAILOVER_DOMAIN = cadence(pb.FailoverDomainRequest, pb.FailoverDomainResponse)
+FAILOVER_HISTORY = cadence(pb.ListFailoverHistoryRequest, pb.ListFailoverHistoryResponse)
