@@ -223,6 +223,8 @@ class SyncHandle(Generic[W_co, R_co]):
 
     cancel = _blocking(Handle.cancel)
     terminate = _blocking(Handle.terminate)
+    pause = _blocking(Handle.pause)
+    resume = _blocking(Handle.resume)
     describe = _blocking(Handle.describe)
     history = _blocking(Handle.history)
     reset = _blocking(Handle.reset)

@@ -20,6 +20,11 @@ def _may_be_transient(event):
     )
 
 
+def _started_tasks(head):
+    holders = [head.decision, *head.items.values()]
+    return {each.task.started_at for each in holders if hasattr(each, "task")} - {0}
+
+
 class Auditor:
     def __init__(self, world):
         self.heads = {}  # By run id, as committed.
@@ -45,6 +50,9 @@ class Auditor:
                 self._world.expect(
                     not went_back, f"A commit took back events of {self.ids[write.run_id]}."
                 )
+                if old and old.live.pause and head.live.pause == old.live.pause:
+                    started = _started_tasks(head) - _started_tasks(old)
+                    self._world.expect(not started, f"A paused run started tasks at {started}.")
                 touched.update(self._note_lanes(write.run_id, head))
         for lane in sorted(touched):
             running = sorted(self.ids[run_id] for run_id in self._running[lane])

@@ -34,6 +34,14 @@ class User:
         with contextlib.suppress(tenuto.BadRequest):  # It has made no decision yet.
             await self.acknowledged(handle.reset(self.pick.choice(["first", "last"]), "simulated"))
 
+    async def pause(self, handle):
+        """Sometimes, and for a while."""
+        if self.pick.random() < 0.15:
+            with contextlib.suppress(tenuto.NotFound):
+                await self.acknowledged(handle.pause())
+                await self.think()
+                await self.acknowledged(handle.resume())
+
 
 async def ledger(user, name):
     """Each entry counts once and in its sender's order, and a strong query is never stale."""
@@ -60,6 +68,7 @@ async def ledger(user, name):
                     expect(error.rejected and entry.endswith("!"), f"{entry}: {error}")
                     continue
             taken.append(entry)
+            await user.pause(handle)
             if pick.random() < 0.4:
                 before = set(taken)
                 seen = await _despite_blocks(user, handle.query, Ledger.read)
@@ -99,6 +108,7 @@ async def programs(user, name):
         for _ in range(pick.randrange(3)):
             await user.think()
             await user.acknowledged(handle.signal(Generated.poke))
+            await user.pause(handle)
         if pick.random() < 0.3:
             await user.reset(handle)
         if is_stopped:
@@ -144,6 +154,7 @@ async def lanes(user, name):
         if flow is flows.job and not upset:
             calls[id] = (sent, user.world.time)
         await user.think()
+        await user.pause(handle)
         with contextlib.suppress(tenuto.NotFound):
             await (
                 user.reset(handle) if upset == "reset" else getattr(handle, upset or "describe")()

@@ -125,6 +125,16 @@ async def test_backlogs_are_separate_ordered_and_paged(store, write):
     assert await store.backlog("q", START, 2) == [rows[0], rows[2]]
     assert await store.backlog("q", (3, "r"), 9) == rows[3:]
     assert await store.backlog_size("q") == 4
+    assert [await store.next_backlog(after) for after in ("", "Q", "q")] == ["Q", "q", ""]
+
+
+async def test_an_attributes_values_are_paged_in_order(store, write):
+    await write(*(p.PutAttribute(v, "Tag", v, "d", 0) for v in "éaBc"))
+    await write(
+        p.PutAttribute("x", "Tag", "b", "other", 0), p.PutAttribute("x", "Not", "b", "d", 0)
+    )
+    assert await store.attribute_values("d", "Tag", "", 2) == ["B", "a"]
+    assert await store.attribute_values("d", "Tag", "a", 9) == ["c", "é"]
 
 
 async def test_a_domain_is_written_only_over_the_revision_before(store):

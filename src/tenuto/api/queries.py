@@ -49,6 +49,8 @@ async def _ask(
     def look(turn: Turn) -> tuple[int, bool, bool]:
         run = turn.run(target.run_id)
         target.run_id = run.run_id
+        if run.live.pause and run.open and not (_has_decided(run) or run.in_flight):
+            raise QueryFailed("The run was paused before its first decision.")
         return run.facts.status, _has_decided(run), run.decision is not None
 
     status, decided, deciding = await engine.runs.update(target, look)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tenuto.api import (
     activities,
+    attention,
     blobs,
     cluster,
     decisions,
@@ -150,6 +151,8 @@ _ROUTES = [
     Route(methods.DESCRIBE_LANE, _domain, lanes.describe),
     Route(methods.LIST_LANES, _domain, lanes.list_all),
     Route(methods.PREVIEW_RESET, _domain, repairs.preview_reset),
+    Route(methods.PAUSE, _domain, attention.pause),
+    Route(methods.ATTENTION, _domain, attention.find),
     Route(methods.EXECUTE, _domain, workflows.execute, parks=True),
     Route(methods.POLL_DECISIONS, _domain, polls.decisions, parks=True),
     Route(methods.POLL_ACTIVITIES, _domain, polls.activities, parks=True),
@@ -173,7 +176,7 @@ _NEW_WORK = {
     *("SignalWithStartWorkflowExecution", "SignalWithStartWorkflowExecutionAsync"),
     *("SignalWorkflowExecution", "QueryWorkflow", "Update"),
     *("RestartWorkflowExecution", "ResetWorkflowExecution", "PreviewReset"),
-    *("DescribeWorkflowExecution", "DiagnoseWorkflowExecution"),
+    *("DescribeWorkflowExecution", "DiagnoseWorkflowExecution", "Attention"),
     *("ListWorkflowExecutions", "ScanWorkflowExecutions", "CountWorkflowExecutions"),
     *("ListOpenWorkflowExecutions", "ListClosedWorkflowExecutions"),
 }

@@ -16,7 +16,9 @@ def _hold(call: Call) -> int:
 
 
 def _can_answer(run: Run) -> bool:
-    return (run.facts.previous_started_id > 0 and not run.queued) or not run.open
+    return (
+        run.facts.previous_started_id > 0 and not (run.queued or run.live.pause)
+    ) or not run.open
 
 
 async def update(call: Call, request: Update) -> UpdateOutcome | None:

@@ -7,7 +7,7 @@ last one ends.
 
 from typing import Any
 
-from tenuto.core import decisions, events, retry, tokens
+from tenuto.core import decisions, events, retry, tokens, troubles
 from tenuto.core.run import Run, failure_part, heartbeat_part
 from tenuto.core.state import Activity, Task
 from tenuto.core.tokens import TaskToken
@@ -107,17 +107,23 @@ def _close(run: Run, activity: Activity, outcome: Any) -> None:
 
 def _next_attempt(run: Run, activity: Activity, failure: pb.Failure, wait: int) -> None:
     run.dequeue(activity.task)
+    troubles.attempt_failed(run, activity, failure)
     activity.last_identity = activity.task.identity
     activity.task = Task(activity.task.attempt + 1, run.now + wait)
     run.set_part(failure_part(activity), failure.SerializeToString())
     run.put(activity)
 
 
+def _unpaused_time(run: Run, activity: Activity) -> int:
+    """What the time would be without the run's pauses, which use up none of its retries."""
+    return run.now - activity.paused_for - run.stood_still(activity.first_scheduled_at)
+
+
 def _retried(run: Run, activity: Activity, failure: pb.Failure) -> bool:
     if activity.retry is None or activity.cancel_requested_id:
         return False
     tries = activity.task.attempt - activity.lost_attempts
-    wait = retry.backoff(activity.retry, tries, failure.reason, run.now)
+    wait = retry.backoff(activity.retry, tries, failure.reason, _unpaused_time(run, activity))
     if wait is not None:
         _next_attempt(run, activity, failure, wait)
     return wait is not None
@@ -201,7 +207,8 @@ def lose(run: Run, activity: Activity, *, declined: str = "") -> None:
     expires_at = (
         policy.expires_at if policy else activity.first_scheduled_at + activity.schedule_to_close
     )
-    if not (declined or may_repeat) or activity.cancel_requested_id or 0 < expires_at < run.now:
+    has_expired = 0 < expires_at < _unpaused_time(run, activity)
+    if not (declined or may_repeat) or activity.cancel_requested_id or has_expired:
         time_out(run, activity, pb.TIMEOUT_TYPE_HEARTBEAT)
         return
     if declined:

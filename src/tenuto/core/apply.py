@@ -146,7 +146,7 @@ def _activity_closed(run: Run, _id: int, _time: int, a: Any) -> None:
 
 
 def _timer_started(run: Run, event_id: int, time: int, a: pb.TimerStartedEventAttributes) -> None:
-    run.put(Timer(event_id, a.timer_id, time + span(a.start_to_fire_timeout)))
+    run.put(Timer(event_id, a.timer_id, time + span(a.start_to_fire_timeout), time))
 
 
 def _timer_ended(run: Run, _id: int, _time: int, a: Any) -> None:

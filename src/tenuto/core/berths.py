@@ -84,8 +84,10 @@ def ask(run: Run) -> None:
     """Ask for the next berth, unless it has. Once it holds them all, let the run go."""
     berth = wanted(run)
     if berth is None:
-        facts = run.facts
-        run.live.waited = max(run.now - (facts.reset_at or facts.started_at + facts.backoff), 0)
+        began = run.facts.reset_at or run.facts.started_at + run.facts.backoff
+        run.live.waited = max(
+            run.now - began - run.stood_still(began), 0
+        )  # A resume adds the rest.
         _set_activities(run, run.now)
         decisions.schedule(run)
     elif berth.standing == Standing.NEW:

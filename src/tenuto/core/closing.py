@@ -207,5 +207,5 @@ def _continue(
     )
     successor = runs.create(turn, next_id, started, backoff, jitter)
     hand_over(run, successor)
-    successor.live.berths = needs
+    successor.live.berths, successor.live.pause = needs, run.live.pause
     return successor

@@ -81,7 +81,7 @@ def complete(turn: Turn, token: TaskToken, request: _Request, holder: str) -> Co
         following.first_scheduled_at = decision.first_scheduled_at
     # A transient decision goes through the task list, where it backs off and may find a
     # better worker.
-    inline = request.return_new_decision_task and not following.task.attempt
+    inline = request.return_new_decision_task and not (following.task.attempt or run.live.pause)
     return Completed(
         decisions.start(turn, run, request.identity, holder) if inline else None,
         local,
@@ -125,7 +125,7 @@ def _accept(turn: Turn, run: Run, decision: Decision, request: _Request) -> dict
         applier.apply(what)
     if not run.open:
         return {}
-    local = applier.dispatch_locally()
+    local = applier.dispatch_locally() if applier.local and not run.live.pause else {}
     sticky = request.sticky_attributes
     run.live.sticky_list = sticky.worker_task_list.name
     run.live.sticky_timeout = max(span(sticky.schedule_to_start_timeout), 0) or _STICKY_TIMEOUT

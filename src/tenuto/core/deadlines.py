@@ -23,10 +23,11 @@ def _activity_timeout(activity: Activity) -> tuple[int, pb.TimeoutType]:
     if not task.started_at:
         waited = (task.scheduled_at + activity.schedule_to_start, pb.TIMEOUT_TYPE_SCHEDULE_TO_START)
         return min(first, waited)
-    first = min(first, (task.started_at + activity.start_to_close, pb.TIMEOUT_TYPE_START_TO_CLOSE))
+    worked = task.started_at + task.paused_for + activity.start_to_close
+    first = min(first, (worked, pb.TIMEOUT_TYPE_START_TO_CLOSE))
     if activity.heartbeat_timeout and not task.holder:  # A lease stands in for heartbeats.
-        silent = (activity.heartbeat_at + activity.heartbeat_timeout, pb.TIMEOUT_TYPE_HEARTBEAT)
-        return min(first, silent)
+        silent = max(activity.heartbeat_at, task.resumed_at) + activity.heartbeat_timeout
+        return min(first, (silent, pb.TIMEOUT_TYPE_HEARTBEAT))
     return first
 
 
@@ -36,7 +37,7 @@ def _of_item(item: Item | None) -> int:
             return item.task.scheduled_at
         return min(_activity_timeout(item)[0], item.task.held_until or _NEVER)
     if isinstance(item, Timer):
-        return item.due_at
+        return item.due_at + item.paused_for
     return _NEVER
 
 
@@ -75,6 +76,8 @@ def next_wake(run: Run, now: int) -> int:
         return at if run.outbox else run.live.delete_at
     if run.live.lane is not None:
         return min(at, run.live.lane.wake_at or _NEVER)
+    if run.live.pause is not None:  # A decision in flight has to end, or it would hold up signals.
+        return min(at, run.decision.task.held_until) if run.decision and run.in_flight else at
     at = min(at, _first_item(run)[0])
     if not run.queued:
         at = min(at, facts.times_out_at + run.live.waited)
@@ -100,6 +103,10 @@ def wake(turn: Turn, run: Run, leases_from: int) -> None:
     if run.live.lane is not None:
         lanes.advance(turn)
         return
+    if run.live.pause is not None:
+        if run.in_flight:
+            _wake_decision(turn, run, leases_from)
+        return
     if facts.times_out_at + run.live.waited <= run.now and not run.queued:
         closing.time_out(turn, run)
         return
@@ -114,6 +121,10 @@ def wake(turn: Turn, run: Run, leases_from: int) -> None:
             decisions.notify(run)
         elif isinstance(item, Activity):
             _wake_activity(turn, run, item, leases_from)
+    _wake_decision(turn, run, leases_from)
+
+
+def _wake_decision(turn: Turn, run: Run, leases_from: int) -> None:
     decision = run.decision
     if decision and not decision.task.idle and _of_decision(run, decision) <= run.now:
         if decision.task.holder and run.now < leases_from:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
-from tenuto.core import events, tokens
+from tenuto.core import events, tokens, troubles
 from tenuto.core.run import Run
 from tenuto.core.state import Decision, Task
 from tenuto.core.tokens import PageToken, TaskToken
@@ -22,6 +22,7 @@ from tenuto.wire.values import duration
 _FIRST_BACKOFF = SECOND // 2
 _LONGEST_BACKOFF = 30 * SECOND
 _LONGEST_TIMEOUT = 5 * MINUTE
+_TIMED_OUT = "The decision timed out: its worker was lost, or took too long"
 
 
 class Started(NamedTuple):
@@ -152,6 +153,8 @@ def claim(turn: Turn, token: TaskToken) -> tuple[Run, Decision]:
 def record_completed(
     run: Run, decision: Decision, request: pb.RespondDecisionTaskCompletedRequest
 ) -> int:
+    if run.live.failures:
+        troubles.decision_completed(run)
     if decision.task.attempt:
         for what, time in _transient_pair(run, decision):
             events.record(run, what, time)
@@ -213,6 +216,9 @@ def fail(
     """The first failure is tried again at once, and later ones after a growing wait."""
     ending = _failed(decision, cause, details, identity)
     ending.binary_checksum = binary_checksum
+    if cause != pb.DECISION_TASK_FAILED_CAUSE_UNHANDLED_DECISION:
+        reason = pb.DecisionTaskFailedCause.Name(cause).removeprefix("DECISION_TASK_FAILED_CAUSE_")
+        troubles.decision_failed(run, pb.Failure(reason=reason, details=details))
     failures = min(decision.task.attempt, 16)
     backoff = failures and min(_FIRST_BACKOFF << failures - 1, _LONGEST_BACKOFF)
     _try_again(turn, run, decision, ending, backoff)
@@ -229,6 +235,7 @@ def time_out(turn: Turn, run: Run, decision: Decision) -> None:
         cause=pb.DECISION_TASK_TIMED_OUT_CAUSE_TIMEOUT,
     )
     if started:
+        troubles.decision_failed(run, pb.Failure(reason=_TIMED_OUT))
         _try_again(turn, run, decision, ending, 0)
     else:  # Nobody took it from the sticky list, which is not a failed attempt.
         _end(run, decision, ending)

@@ -6,6 +6,7 @@ from tenuto.core.runs import Started
 from tenuto.core.state import Activity, Child, Decision
 from tenuto.core.workflow import Turn
 from tenuto.wire import pb
+from tenuto.wire.attention import PAUSE_REASON, PAUSED_AT, PAUSED_BY
 from tenuto.wire.values import duration, optional, payload, recast, timestamp
 
 
@@ -42,10 +43,14 @@ def describe(turn: Turn, run_id: str, started: Started) -> pb.DescribeWorkflowEx
         parent_execution_info=run.parent and run.parent.info(),
         history_length=facts.next_event_id - 1,
         memo=optional(started, "memo"),
-        search_attributes=search_attributes.current(run),
+        search_attributes=search_attributes.shown(run),
         auto_reset_points=search_attributes.reset_points(run),
         is_cron=bool(started.cron_schedule),
     )
+    if (pause := run.live.pause) and run.open:
+        info.partition_config.update(
+            {PAUSED_AT: str(pause.at), PAUSED_BY: pause.identity, PAUSE_REASON: pause.reason}
+        )
     return pb.DescribeWorkflowExecutionResponse(
         execution_configuration=pb.WorkflowExecutionConfiguration(
             task_list=started.task_list,

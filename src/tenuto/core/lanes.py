@@ -12,12 +12,13 @@ from tenuto.core.policies import Lane
 from tenuto.core.run import Run
 from tenuto.core.state import Errand, Facts, LaneState, Live, Place, Standing
 from tenuto.core.workflow import Turn
-from tenuto.env import SECOND
-from tenuto.wire import lanes
+from tenuto.env import MINUTE, SECOND
+from tenuto.wire import lanes, limits
 from tenuto.wire.errors import NotFound
 from tenuto.wire.lanes import LaneInfo, Member, Policy
 
 _RECHECK = 10 * SECOND
+_LONG_JAM = 5 * MINUTE
 
 
 class Request(NamedTuple):
@@ -111,6 +112,23 @@ def changed(turn: Turn, policy: Policy) -> None:
 def position(turn: Turn, berth: str) -> int:
     lane = _of(turn.find())
     return lane.position(place) if lane and (place := lane.by_berth.get(berth)) else 0
+
+
+class Jam(NamedTuple):
+    holders: list[str]  # Their workflow ids.
+    waiters: int
+    since: int
+    is_long: bool
+
+
+def jam(turn: Turn) -> Jam | None:
+    """How a full lane stands, if runs wait for it."""
+    lane = _of(turn.find())
+    if lane is None or not lane.waiters or not lane.is_full(_policy(turn, lane)):
+        return None
+    since = max(lane.state.admitted_at, lane.waiter(0).at)
+    holders = [p.workflow_id for p in itertools.islice(lane.holders.values(), limits.PAGE_RUNS)]
+    return Jam(holders, len(lane.waiters), since, turn.now - since >= _LONG_JAM)
 
 
 def describe(turn: Turn, count: int) -> LaneInfo | None:

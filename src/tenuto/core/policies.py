@@ -54,6 +54,9 @@ class Lane(Places):
         position = self.position(place)
         return not position or position > self._first_extra(policy)
 
+    def is_full(self, policy: Policy) -> bool:
+        return len(self.holders) >= _limit(policy)
+
     def unqueue(self, place: Place) -> None:
         for ancestor in place.ancestors if self.position(place) else ():
             del self._descendants[ancestor][place.id]
@@ -85,7 +88,7 @@ class Lane(Places):
             )
         if self._can_send():
             due.append(patience and self.waiter(0).at + patience)
-            if len(self.holders) < _limit(policy):
+            if not self.is_full(policy):
                 due.append(max(self._ready_at(policy), now + 1))
         for place in self._ousted.values():
             if not place.verdict and place.evict_at > now:
@@ -112,7 +115,7 @@ class Lane(Places):
 
     def _admit(self, policy: Policy) -> None:
         now = self.keeper.now
-        while self._can_send() and len(self.holders) < _limit(policy):
+        while self._can_send() and not self.is_full(policy):
             if (ready_at := self._ready_at(policy)) > now:
                 return
             # Alarms are too coarse to space a high rate, which may therefore catch up a little.

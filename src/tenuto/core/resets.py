@@ -91,6 +91,7 @@ def reset(turn: Turn, fork: Fork) -> str:
             current.live.successor = run.run_id
             current.touch()
         if current.open:
+            run.live.pause = current.live.pause
             _spare_shared_children(current, run)
             details = RESET_TO + run.run_id.encode() if current.live.successor else None
             closing.terminate(turn, current, request.reason, payload(details))

@@ -28,6 +28,10 @@ SEED = "seed"  # The started event's attributes, for a run that may be retried o
 SEARCH_ATTRIBUTES = "search"
 RESET_POINTS = "resets"
 SCHEDULE = "schedule"
+FIRST_ERROR, LATEST_ERROR = "error/first", "error/latest"  # Of decisions that failed in a row.
+
+TRIES = 3
+"""After so many failures in a row, a decision or an activity needs attention."""
 
 
 def heartbeat_part(activity: Activity) -> str:
@@ -36,6 +40,10 @@ def heartbeat_part(activity: Activity) -> str:
 
 def failure_part(activity: Activity) -> str:
     return f"failure/{activity.id}"
+
+
+def first_error_part(activity: Activity) -> str:
+    return f"error/{activity.id}"
 
 
 def update_part(update_id: str) -> str:
@@ -62,6 +70,7 @@ class Run:
         "outbox",
         "part_bytes",
         "parts",
+        "retrying",
         "run_id",
         "stamp",
         "summary",
@@ -83,6 +92,7 @@ class Run:
         self.part_bytes = 0
         self.activity_ids: dict[str, int] = {}
         self.timer_ids: dict[str, int] = {}
+        self.retrying: dict[int, Activity] = {}
         self.outbox: dict[Receiver, dict[int, Message]] = {}  # In order, for each receiver.
         self.lane: Any = None  # Its `Places`, once they have been needed.
         self.deadlines: list[tuple[int, int]] = []  # A heap of (time, item id); see `deadlines`.
@@ -131,6 +141,11 @@ class Run:
         parent, adopter = self.facts.parent, self.live.adopter
         return replace(parent, run_id=adopter[1]) if parent and adopter else parent
 
+    def stood_still(self, since: int) -> int:
+        """How much of the time since then has passed in the present pause."""
+        pause = self.live.pause
+        return max(self.now - max(pause.at, since), 0) if pause else 0
+
     def branch_of(self, event_id: int) -> str:
         return next(name for first, name in reversed(self.live.branches) if first <= event_id)
 
@@ -149,6 +164,8 @@ class Run:
         self.items[item.id] = item
         if isinstance(item, Activity):
             self.activity_ids[item.activity_id] = item.id
+            if item.task.attempt >= TRIES:
+                self.retrying[item.id] = item
         elif isinstance(item, Timer):
             self.timer_ids[item.timer_id] = item.id
         elif isinstance(item, Message):
@@ -175,6 +192,8 @@ class Run:
             if self.parts:
                 self.set_part(heartbeat_part(item), None)
                 self.set_part(failure_part(item), None)
+                self.set_part(first_error_part(item), None)
+                self.retrying.pop(item_id, None)
         elif isinstance(item, Timer) and self.timer_ids.get(item.timer_id) == item_id:
             del self.timer_ids[item.timer_id]
         elif isinstance(item, Message):

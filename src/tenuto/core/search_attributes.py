@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 import msgspec
 
+from tenuto.core import troubles
 from tenuto.core.run import RESET_POINTS, SEARCH_ATTRIBUTES, Run
 from tenuto.search import attributes
 from tenuto.search.attributes import Kinds
-from tenuto.wire import limits, pb
+from tenuto.wire import attention, limits, pb
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.values import timestamp
 
@@ -19,7 +20,7 @@ def check(given: pb.SearchAttributes, kinds: Kinds) -> None:
     if sum(len(key) + len(value.data) for key, value in fields.items()) > limits.SEARCH_BYTES:
         raise BadRequest(f"The search attributes are above {limits.SEARCH_BYTES} bytes in all.")
     for key, value in fields.items():
-        if key in attributes.SYSTEM:
+        if key in attributes.SYSTEM or key == attention.ATTRIBUTE:
             raise BadRequest(f"The server sets the search attribute {key}.")
         if key not in kinds:
             raise BadRequest(
@@ -48,6 +49,14 @@ def check_new_kinds(new: Mapping[str, int], kinds: Kinds) -> None:
 
 def current(run: Run) -> pb.SearchAttributes:
     return pb.SearchAttributes.FromString(run.parts.get(SEARCH_ATTRIBUTES, b""))
+
+
+def shown(run: Run) -> pb.SearchAttributes:
+    """With the one that the server keeps."""
+    found = current(run)
+    if kinds := troubles.kinds(run):
+        found.indexed_fields[attention.ATTRIBUTE].data = msgspec.json.encode(kinds)
+    return found
 
 
 def merge(run: Run, update: pb.SearchAttributes) -> None:

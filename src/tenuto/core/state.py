@@ -120,6 +120,12 @@ class Schedule(Record):
         return min(due, default=0)
 
 
+class Pause(Record):
+    at: int
+    reason: str
+    identity: str
+
+
 class Live(Record):
     """The part that history does not hold."""
 
@@ -145,8 +151,10 @@ class Live(Record):
     passed_signals: bool = False  # To its successor, unhandled.
     berths: list[Berth] = []
     lineage: list[str] = []  # The berths of the ancestors that it cannot outlive.
-    waited: int = 0  # For its lanes, which its execution timeout does not count.
+    waited: int = 0  # For its lanes or while paused, which its execution timeout does not count.
     lane: LaneState | None = None  # If it is no run at all, but keeps a lane.
+    pause: Pause | None = None
+    failures: int = 0  # Of its decisions, in a row.
 
 
 class Ticket(Record):
@@ -167,6 +175,8 @@ class Task(Record):
     holder: str = ""  # The link that it is leased to.
     held_until: int = 0
     wants_worker: bool = False  # It backs off only because no worker could run it.
+    paused_for: int = 0  # Since it started.
+    resumed_at: int = 0
 
     @property
     def idle(self) -> bool:
@@ -212,12 +222,16 @@ class Activity(Record, tag=1):
     heartbeat_at: int = 0
     lost_attempts: int = 0  # Those that ended with their worker. They do not count as tries.
     last_identity: str = ""
+    failed_at: int = 0
+    paused_for: int = 0
 
 
 class Timer(Record, tag=2):
     id: int
     timer_id: str
     due_at: int
+    started_at: int
+    paused_for: int = 0
 
 
 class Child(Record, tag=3):

@@ -32,6 +32,10 @@ def cancel_key(request_id: str) -> str:
     return request_id and f"cancel/{request_id}"
 
 
+def pause_key(request_id: str) -> str:
+    return request_id and f"pause/{request_id}"
+
+
 class Workflow:
     """Whoever calls a transition first loads the run and the request key that it names."""
 

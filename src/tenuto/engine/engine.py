@@ -122,8 +122,9 @@ class Engine:
             self._courier.post(entry.key, run.run_id, [each.receiver for each in new if each])
         run.was_loaded = False
         if run.live.lane is not None:
+            listings.collect_lane(entry, run, writes)
             return
-        if run.changed_items or (run.decision and run.decision.task.idle):
+        if not run.live.pause and (run.changed_items or (run.decision and run.decision.task.idle)):
             self.matching.offer(entry, run, writes)
         listings.collect(entry, run, self.domains.search_kinds, writes)
         if RESET_POINTS in run.parts and run.open:

@@ -16,6 +16,7 @@ from tenuto.core.state import (
     BUFFERED,
     Activity,
     Facts,
+    Item,
     Live,
     Message,
     Place,
@@ -48,6 +49,7 @@ _NEEDS_DECISION = {
     *(f"ActivityTask{how}" for how in ("Completed", "Failed", "TimedOut", "Canceled")),
     *(f"Child{close}" for close in _CLOSES),
 }
+_UNRECORDED = ("task", "heartbeat_at", "lost_attempts", "last_identity", "failed_at", "paused_for")
 _LAST = 2**62
 
 
@@ -142,16 +144,13 @@ def _references(stored: Stored) -> Iterator[str]:
 
 
 def _recorded(run: Run) -> dict[int, Any]:
-    unrecorded: dict[str, Any] = {
-        "task": None,
-        "heartbeat_at": 0,
-        "lost_attempts": 0,
-        "last_identity": "",
-    }
+    def bare(item: Item) -> Any:
+        return msgspec.structs.replace(
+            item, **{name: None for name in _UNRECORDED if hasattr(item, name)}
+        )
+
     return {
-        item.id: msgspec.structs.replace(item, **unrecorded) if isinstance(item, Activity) else item
-        for item in run.items.values()
-        if not isinstance(item, Message | Place)
+        item.id: bare(item) for item in run.items.values() if not isinstance(item, Message | Place)
     }
 
 
@@ -200,6 +199,8 @@ async def _backlog(store: Store, stored: Stored) -> AsyncIterator[str]:
     run = stored.run
     for holder in (*run.each(Activity), run.decision):
         if holder and (ticket := holder.task.ticket):
+            if run.live.pause:
+                yield "it is paused, but has a task in a backlog."
             rows = await store.backlog(ticket.queue, (ticket.position, run.run_id[:-1]), 1)
             if [(row.position, row.run_id) for row in rows] != [(ticket.position, run.run_id)]:
                 yield f"its task is missing from the backlog of {ticket.queue}."
@@ -222,7 +223,7 @@ async def _listing(store: Store, stored: Stored) -> AsyncIterator[str]:
         describe.execution_status(run),
         run.facts.closed_at,
         parent,
-        search_attributes.current(run),
+        search_attributes.shown(run),
     )
     if listed != [described]:
         yield f"search shows {listed}, but a description {described}."

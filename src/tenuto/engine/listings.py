@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenuto.core import describe, search_attributes
+from tenuto.core import describe, search_attributes, troubles
 from tenuto.core.run import SEARCH_ATTRIBUTES, Run
 from tenuto.engine.cache import Entry
 from tenuto.search import attributes
@@ -10,6 +10,9 @@ from tenuto.search.attributes import Kinds
 from tenuto.store.protocol import ClearAttributes, Listing, PutAttribute, UpdateListing, Write
 from tenuto.wire import pb
 from tenuto.wire.values import timestamp
+
+HAS_WAITERS = " waiters"
+"""A row under this name, which no attribute can have, holds the id of a lane with a queue."""
 
 
 def _nanos(micros: int) -> int:
@@ -19,10 +22,11 @@ def _nanos(micros: int) -> int:
 def collect(entry: Entry, run: Run, kinds: Kinds, writes: list[Write]) -> None:
     """Add the rows of a run that is new, has begun or closed, or has other attributes or parent."""
     facts, saved, summary = run.facts, entry.saved[run.run_id], run.summary
-    status, new_attributes = describe.execution_status(run), SEARCH_ATTRIBUTES in run.changed_parts
-    if (status, run.live.adopter) == saved.listed and not new_attributes:
+    status, marks, before = describe.execution_status(run), troubles.kinds(run), saved.listed
+    new_attributes = SEARCH_ATTRIBUTES in run.changed_parts or marks != before[2]
+    if status == before[0] and run.live.adopter == before[1] and not new_attributes:
         return
-    saved.listed, run.summary = (status, run.live.adopter), None
+    saved.listed, run.summary = (status, run.live.adopter, marks), None
     start_time = _nanos(facts.reset_at or facts.started_at)
     # Queries count both statuses from 0, where the API's enums count from 1.
     changing = UpdateListing(
@@ -56,11 +60,21 @@ def collect(entry: Entry, run: Run, kinds: Kinds, writes: list[Write]) -> None:
             )
         )
     if new_attributes:
-        for name, data in search_attributes.current(run).indexed_fields.items():
+        for name, data in search_attributes.shown(run).indexed_fields.items():
             writes += [
                 PutAttribute(run.run_id, name, value, entry.key[0], start_time)
                 for value in attributes.values(kinds[name], data.data)
             ]
+
+
+def collect_lane(entry: Entry, keeper: Run, writes: list[Write]) -> None:
+    saved = entry.saved[keeper.run_id]
+    if keeper.lane is not None and saved.has_waiters is not bool(keeper.lane.waiters):
+        if saved.has_waiters is not False:
+            writes.append(ClearAttributes(keeper.run_id))
+        if keeper.lane.waiters:
+            writes.append(PutAttribute(keeper.run_id, HAS_WAITERS, entry.key[1], entry.key[0], 0))
+        saved.has_waiters = bool(keeper.lane.waiters)
 
 
 _PLAIN = pb.WorkflowExecutionInfo()
@@ -68,10 +82,10 @@ _PLAIN = pb.WorkflowExecutionInfo()
 
 def _details(run: Run) -> bytes:
     """What can change and has no column. Like the summary, it is part of a run's info."""
-    if SEARCH_ATTRIBUTES not in run.parts and run.live.adopter is None:
+    if SEARCH_ATTRIBUTES not in run.parts and run.live.adopter is None and not troubles.kinds(run):
         return b""
     return pb.WorkflowExecutionInfo(
-        search_attributes=search_attributes.current(run),
+        search_attributes=search_attributes.shown(run),
         parent_execution_info=run.parent.info() if run.parent else None,
     ).SerializeToString()
 

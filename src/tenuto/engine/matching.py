@@ -35,6 +35,7 @@ Kind = Literal["decision", "activity"]
 
 _RECENT_COMMITS = 256
 _RELOAD_PAUSE = SECOND
+_DESERTED = 15 * SECOND
 _LARGEST_PAGE = 2 * limits.PAYLOAD_BYTES
 
 
@@ -141,6 +142,13 @@ class Matching:
 
     def is_alive(self, queue: str, now: int) -> bool:
         return queue in self.lists and self.lists[queue].is_alive(now)
+
+    def is_deserted(self, queue: str) -> bool:
+        """Whether no worker has asked for its tasks lately."""
+        task_list = self.lists.get(queue)
+        return task_list is None or not (
+            task_list.polls or self._env.clock.now() - task_list.polled_at < _DESERTED
+        )
 
     def dismiss(self, queue: str, worker: str) -> None:
         """Answer a worker's polls now."""

@@ -42,6 +42,14 @@ class _Query:
     result: pb.WorkflowQueryResult | None = None
 
 
+def _held_up(run: Run) -> str:
+    """Why its pending decision will not complete soon, if so."""
+    if run.live.pause and not run.in_flight:
+        return "The run is paused"
+    is_blocked = run.decision and run.decision.task.attempt >= _BLOCKED_ATTEMPTS
+    return "The run's decisions keep failing" if is_blocked else ""
+
+
 class Queries:
     def __init__(self, env: Env, runs: Runs, matching: Matching, parking: Parking) -> None:
         self.riding: dict[str, dict[str, _Query]] = {}  # By run id, and their own.
@@ -76,12 +84,12 @@ class Queries:
 
     async def _ride(self, target: Target, query: _Query, deadline: int) -> None:
         def board(turn: Turn) -> bool:
-            decision = turn.run(target.run_id).decision
-            if decision is None or query.carried:
+            run = turn.run(target.run_id)
+            if (decision := run.decision) is None or query.carried:
                 return False
-            if decision.task.attempt >= _BLOCKED_ATTEMPTS:
+            if why := _held_up(run):
                 raise QueryFailed(
-                    "The run's decisions keep failing, so it has events that it has not handled. "
+                    f"{why}, so it has events that it has not handled. "
                     "Ask for eventual consistency to see its last state."
                 )
             riding = self.riding.setdefault(target.run_id, {})
@@ -95,8 +103,7 @@ class Queries:
             return True
 
         def moved_on(run: Run) -> bool:
-            decision = run.decision
-            return decision is None or query.carried or decision.task.attempt >= _BLOCKED_ATTEMPTS
+            return run.decision is None or query.carried or bool(_held_up(run))
 
         try:
             while query.result is None and await self._runs.update(target, board):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tenuto.core import deadlines, describe
+from tenuto.core import deadlines, describe, troubles
 from tenuto.core.run import Run
 from tenuto.core.state import Head, Item
 from tenuto.store.protocol import Chunk, DeletePart, PutPart, Write
@@ -40,6 +40,7 @@ class Saved:
     __slots__ = (
         "buffer_parts",
         "buffered",
+        "has_waiters",
         "inline",
         "listed",
         "pages",
@@ -50,7 +51,8 @@ class Saved:
 
     def __init__(self, wake_at: int = 0) -> None:
         self.wake_at = wake_at  # Zero until the run has a row.
-        self.listed: object = None  # The status and adopter that its listing shows.
+        self.listed: tuple[object, ...] = (0, None, ())  # The status, adopter and troubles shown.
+        self.has_waiters: bool | None = None if wake_at else False  # Of a lane. None if unknown.
         self.inline: dict[int, Item] = {}
         self.pages: dict[int, dict[int, Item]] = {}
         self.buffered: list[pb.HistoryEvent] = []  # What the buffer's parts hold.
@@ -163,7 +165,6 @@ def _chunks(history: pb.History) -> Iterator[tuple[int, bytes]]:
 def restore(run_id: str, wake_at: int, head: Head, parts: dict[str, bytes]) -> tuple[Run, Saved]:
     run, saved = Run(run_id, head.facts, head.live), Saved(wake_at)
     run.decision, saved.inline, run.was_loaded = head.decision, head.items, True
-    saved.listed = (describe.execution_status(run), run.live.adopter)
     while data := parts.pop(f"{_BUFFER}{saved.buffer_parts}", None):
         run.buffer += pb.History.FromString(data).events
         saved.buffer_parts += 1
@@ -179,4 +180,5 @@ def restore(run_id: str, wake_at: int, head: Head, parts: dict[str, bytes]) -> t
     for item in sorted(items, key=lambda item: abs(item.id)):
         run.index(item)
         deadlines.track(run, item)
+    saved.listed = (describe.execution_status(run), run.live.adopter, troubles.kinds(run))
     return run, saved

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 import sys
+import threading
 from typing import Any
 
 from tenuto.sdk import sites, wait_for
@@ -50,6 +51,14 @@ class _QuietOnReplay:
 def _install_once() -> None:
     wait_for.install()
     sys.addaudithook(_audit)
+    if sys.version_info < (3, 12):  # Which has no audit event for a new thread.
+        start = vars(threading)["_start_new_thread"]
+
+        def audited(*args: Any) -> Any:
+            _audit("_thread.start_new_thread", args)
+            return start(*args)
+
+        vars(threading)["_start_new_thread"] = audited
 
 
 def install() -> None:

@@ -11,7 +11,7 @@ from tenuto.sdk.failures import Report, UpdateError, closing_error
 from tenuto.sdk.handlers import Query, Signal, Update
 from tenuto.sdk.listing import Description
 from tenuto.sdk.workflows import Workflow
-from tenuto.wire import messages, methods, pb, reserved
+from tenuto.wire import attention, messages, methods, pb, reserved
 from tenuto.wire.errors import BadRequest, CancelAlreadyRequested
 from tenuto.wire.messages import RESET_TO
 from tenuto.wire.values import attributes, recast
@@ -197,6 +197,20 @@ class Handle(Generic[W_co, R_co]):
             first_execution_run_id=self._first_run_id, reason=reason, **self._addressed()
         )
         await self._client.call(methods.TERMINATE, request)
+
+    async def pause(self, reason: str = "") -> None:
+        """Until `resume`, give out none of its tasks, and stop its timers and timeouts."""
+        await self._set_paused(True, reason)
+
+    async def resume(self) -> None:
+        await self._set_paused(False, "")
+
+    async def _set_paused(self, paused: bool, reason: str) -> None:
+        client = self._client
+        request = attention.Pause(
+            client.domain, self.id, "", paused, reason, client.identity, client.env.new_id()
+        )
+        await client.call(methods.PAUSE, request)
 
     def _addressed(self) -> dict[str, Any]:
         return {

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tenuto.sdk import payloads
 from tenuto.sdk.failures import Report
-from tenuto.wire import lanes, pb
+from tenuto.wire import attention, lanes, pb
 from tenuto.wire.values import instant, to_datetime
 
 RunStatus = Literal[
@@ -48,6 +48,8 @@ class Description(Run):
 
     blocked: str | None
     """Why its decisions keep failing, if they do."""
+
+    paused: bool
 
 
 def optional_time(message: Any, field: str) -> datetime | None:
@@ -93,4 +95,5 @@ def description(response: pb.DescribeWorkflowExecutionResponse, blocked: str | N
         children=children,
         place=int(info.partition_config.get(lanes.PLACE, 0)) or None,
         blocked=blocked,
+        paused=attention.PAUSED_AT in info.partition_config,
     )

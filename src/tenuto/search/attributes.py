@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import msgspec
 
+from tenuto.wire import attention
+
 
 class Kind(IntEnum):
     """The numbers are those of Cadence's `IndexedValueType`."""
@@ -48,6 +50,7 @@ DEFAULTS: Kinds = {
     **_all(Kind.KEYWORD, "CadenceScheduleState CadenceScheduleCron CadenceScheduleWorkflowType"),
     **_all(Kind.BOOL, "CustomBoolField CadenceScheduleIsBackfill"),
     **_all(Kind.DATETIME, "CustomDatetimeField CadenceScheduleTime"),
+    attention.ATTRIBUTE: Kind.KEYWORD,
     "CustomIntField": Kind.INT,
     "CustomDoubleField": Kind.DOUBLE,
 }

@@ -261,6 +261,14 @@ class Store(Protocol):
 
     async def backlog_size(self, queue: str) -> int: ...
 
+    async def next_backlog(self, after: str) -> str:
+        """The next queue that has one, in order of their code points. Empty after the last."""
+
+    async def attribute_values(
+        self, domain_id: str, name: str, after: str, limit: int
+    ) -> list[str]:
+        """Of an attribute whose values are text, in order of their code points."""
+
     async def search(
         self, domain_id: str, query: Query, after: Place | None, limit: int, size: int, timeout: int
     ) -> Found:

@@ -257,6 +257,18 @@ class SqliteStore:
     async def backlog_size(self, queue: str) -> int:
         return int(self._rows("SELECT count(*) FROM backlog WHERE queue = ?", queue)[0][0])
 
+    async def next_backlog(self, after: str) -> str:
+        return str(self._rows("SELECT min(queue) FROM backlog WHERE queue > ?", after)[0][0] or "")
+
+    async def attribute_values(
+        self, domain_id: str, name: str, after: str, limit: int
+    ) -> list[str]:
+        query = (
+            "SELECT value FROM attributes WHERE domain_id = ? AND name = ? AND value > ?"
+            " ORDER BY value LIMIT ?"
+        )
+        return [row[0] for row in self._rows(query, domain_id, name, after, limit)]
+
     async def attribute_kinds(self) -> dict[str, int]:
         return dict(self._rows("SELECT name, kind FROM attribute_kinds"))
 

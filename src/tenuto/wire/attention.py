@@ -26,6 +26,7 @@ class Pause(Record):
     paused: bool
     reason: str = ""
     identity: str = ""
+    request_id: str = ""  # With one, a late repeat cannot undo a later call.
 
 
 class AskAttention(Record):

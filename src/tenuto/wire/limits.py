@@ -10,6 +10,7 @@ PAYLOAD_BYTES = 2 * MIB
 BLOB_BYTES = 1024 * MIB  # A worker holds a payload in memory, a few times over.
 BLOB_CHUNK_BYTES = 1 * MIB
 NAME_BYTES = 1000
+ERROR_BYTES = 64 * KIB  # Of the details that are kept of a first or latest error.
 TRANSACTION_BYTES = 14 * MIB
 
 GATE_WAIT = 2 * SECOND  # Below Java's 3 s deadline.
