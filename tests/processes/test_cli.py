@@ -100,16 +100,7 @@ def test_a_mistake_gets_one_line_with_the_remedy(processes, words, cause):
 
 def test_single_dashes_are_mended_in_flags_and_not_in_values():
     words = ["-do", "-ad", "d", "re", "-desc", "-rd", "-rd=3", "-h"]
-    assert flags.normalize(root, words) == [
-        "--do",
-        "-ad",
-        "d",
-        "re",
-        "--desc",
-        "-rd",
-        "--rd=3",
-        "-h",
-    ]
+    assert " ".join(flags.normalize(root, words)) == "--do -ad d re --desc -rd --rd 3 -h"
 
 
 def test_help_loads_neither_protobuf_nor_asyncio():

@@ -1,37 +1,106 @@
-"""`tenuto admin`."""
+"""`tenuto admin`. Where Cadence reads its database, these commands call the API."""
 
 import click
 
-from tenuto.cli.flags import Group
-from tenuto.cli.running import Globals
-
-_TYPES = ["string", "keyword", "int", "double", "bool", "datetime"]
+from tenuto.cli import domain, flags, output, tasklist, values, workflow
+from tenuto.cli.session import Session
 
 
-@click.group("admin/adm", cls=Group)
+@click.group("admin/adm", cls=flags.Group)
 def admin() -> None:
     """Change what all domains share."""
 
 
-@admin.group("cluster/cl", cls=Group)
+admin.lacks(
+    "shard/shar history_host/hist kafka/ka elasticsearch/es isolation-groups/ig dlq database/db "
+    "queue/q async-wf-queue/aq config/c",
+    "This server has no such part to administer. See `tenuto admin --help` for what it has.",
+)
+
+
+@click.group("cluster/cl", cls=flags.Group)
 def cluster() -> None:
-    """Change the cluster."""
+    """Describe the cluster, or add a search attribute."""
+
+
+cluster.lacks(
+    "failover/fo failover_fast/fof rebalance/rb",
+    "This server is a single cluster, so its domains have nowhere to move.",
+)
 
 
 @cluster.command("add-search-attr/asa")
 @click.option("--search_attr_key", "name", required=True)
-@click.option(
-    "--search_attr_type",
-    "kind",
-    type=click.Choice([*_TYPES, *map(str, range(len(_TYPES)))], case_sensitive=False),
-    required=True,
-)
+@click.option("--search_attr_type", "kind", type=values.ATTRIBUTE_TYPE, required=True)
+@flags.refused("--security_token", "--st", reason="This server has no authentication.")
 @click.pass_obj
-def add_search_attribute(where: Globals, name: str, kind: str) -> None:
+def add_search_attribute(session: Session, name: str, kind: int) -> None:
     """Add a search attribute. Its type cannot be changed afterwards."""
     from tenuto.wire import admin as messages
 
-    number = int(kind) if kind.isdigit() else _TYPES.index(kind)  # The API counts from 1.
-    request = messages.AddSearchAttributeRequest(search_attribute={name: number + 1})
-    where.call(messages.ADD_SEARCH_ATTRIBUTE, request)
-    click.echo(f"Search attribute {name} is added, of type {_TYPES[number]}.")
+    request = messages.AddSearchAttributeRequest(search_attribute={name: kind})
+    session.call(messages.ADD_SEARCH_ATTRIBUTE, request)
+    output.say(f"Search attribute {name} is added, of type {values.ATTRIBUTE_TYPE.word(kind)}.")
+
+
+@cluster.command("describe/d/desc")
+@output.json_option
+@click.pass_obj
+def describe(session: Session, print_json: bool) -> None:
+    """Show the server's store, and the client versions that it knows."""
+    from tenuto.wire import admin as messages
+
+    method = messages.DESCRIBE_CLUSTER
+    found = session.call(method, method.request.parse(b""))
+    if print_json:
+        output.json_lines([found])
+        return
+    output.facts(
+        [
+            ("Address", session.address),
+            ("Store", found.persistence_info["historyStore"].backend),
+            ("Go features", found.supported_client_versions.go_sdk),
+            ("Java features", found.supported_client_versions.java_sdk),
+        ]
+    )
+
+
+@click.group("domain/d", cls=flags.Group)
+def domains() -> None:
+    """The same as `tenuto domain`."""
+
+
+domains.borrow(domain.domain, "list", "register", "update", "describe", "deprecate", "delete")
+
+
+@domains.command("getdomainidorname/getdn")
+@click.option("--domain_id", default="")
+@click.pass_obj
+def id_or_name(session: Session, domain_id: str) -> None:
+    """Print the name of the domain with an id, or else the id of --domain."""
+    found = session.describe_domain(domain_id)
+    output.say(found.name if domain_id else found.id)
+
+
+@click.group("tasklist/tl", cls=flags.Group)
+def task_lists() -> None:
+    """The same as `tenuto tasklist`."""
+
+
+task_lists.borrow(tasklist.tasklist, "list", "describe")
+task_lists.lacks("update-partition/up", "This server never splits a task list into partitions.")
+
+
+@click.group("workflow/wf", cls=flags.Group)
+def workflows() -> None:
+    """The same as `tenuto workflow`."""
+
+
+workflows.borrow(workflow.workflow, "show", "describe", "refresh-tasks")
+workflows.lacks(
+    "delete/del fix_corruption/fc",
+    "A run is deleted when its retention ends. To end it, use `tenuto workflow terminate`.",
+)
+
+for _group in (cluster, domains, task_lists, workflows):
+    admin.add_command(_group)

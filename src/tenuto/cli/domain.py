@@ -1,89 +1,315 @@
 """`tenuto domain`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from tenuto.cli import output
-from tenuto.cli.flags import Group
-from tenuto.cli.running import Globals
+from tenuto.cli import (
+    domain_settings,
+    flags,
+    formats,
+    migration,
+    output,
+    queries,
+    tasklist,
+    terminal,
+    values,
+)
+from tenuto.cli.session import Session
 
 if TYPE_CHECKING:
     from tenuto.wire import pb
 
-_DAY_SECONDS = 86400
+_GRACE_SECONDS = 60
 
 
-@click.group("domain/d", cls=Group)
+@click.group("domain/d", cls=flags.Group)
 def domain() -> None:
-    """Register and inspect domains."""
+    """Register, inspect and change domains."""
 
 
 @domain.command("register/re")
-@click.option("--description", "--desc", default="")
-@click.option("--owner_email", "--oe", default="")
-@click.option(
-    "--retention",
-    "--rd",
-    type=click.IntRange(1, 36500),
-    default=3,
-    show_default=True,
-    help="Days for which closed runs are kept.",
-)
+@domain_settings.options
+@click.option("--global_domain", "--gd", type=bool, default=True, show_default=True)
 @click.pass_obj
-def register(where: Globals, description: str, owner_email: str, retention: int) -> None:
+def register(session: Session, /, global_domain: bool, security_token: str, **given: Any) -> None:
     """Register the domain that --domain names."""
     from tenuto.wire import methods, pb
 
     request = pb.RegisterDomainRequest(
-        name=where.domain, description=description, owner_email=owner_email
+        name=session.domain,
+        is_global_domain=global_domain,
+        security_token=security_token,
+        **domain_settings.fields(given | {"retention": given["retention"] or 3}),
     )
-    request.workflow_execution_retention_period.seconds = retention * _DAY_SECONDS
-    where.call(methods.REGISTER_DOMAIN, request)
-    click.echo(f"Domain {where.domain} is registered.")
+    session.call(methods.REGISTER_DOMAIN, request)
+    output.say(f"Domain {session.domain} is registered.")
+
+
+@domain.command("update/up/u")
+@domain_settings.options
+@click.option("--add_bad_binary", metavar="CHECKSUM", help="Resets the open runs that it touched.")
+@click.option("--remove_bad_binary", metavar="CHECKSUM")
+@click.option("--reason", help="Required with --add_bad_binary.")
+@click.option("--failover_type", "--ft", type=values.Word("force", "grace"))
+@click.option("--failover_timeout_seconds", "--fts", type=values.COUNT, metavar="SECONDS")
+@click.pass_obj
+def update(session: Session, /, security_token: str, reason: str | None, **given: Any) -> None:
+    """Change the settings that are given, and leave the others."""
+    from tenuto.wire import methods, pb
+
+    changes = domain_settings.fields(given)
+    if (checksum := given["add_bad_binary"]) and not reason:
+        raise click.UsageError("Say why the binary is bad, with --reason.")
+    if checksum:
+        info = {"reason": reason, "operator": session.identity}
+        changes["bad_binaries"] = {"binaries": {checksum: info}}
+    elif reason:
+        output.note("--reason is kept only with --add_bad_binary.")
+    if given["remove_bad_binary"]:
+        changes["delete_bad_binary"] = given["remove_bad_binary"]
+    if not changes:
+        raise click.UsageError("Give a setting to change.")
+    grace = given["failover_timeout_seconds"]
+    if given["failover_type"] == "grace":
+        changes["failover_timeout"] = {"seconds": grace or _GRACE_SECONDS}
+    elif grace:
+        raise click.UsageError("--failover_timeout_seconds needs --failover_type grace.")
+    request = pb.UpdateDomainRequest(
+        name=session.domain,
+        security_token=security_token,
+        update_mask={"paths": list(changes)},
+        **changes,
+    )
+    session.call(methods.UPDATE_DOMAIN, request)
+    output.say(f"Domain {session.domain} is updated.")
+
+
+def _record(each: "pb.Domain") -> formats.Record:
+    from tenuto.views import words
+    from tenuto.wire import pb
+
+    def archival(status: int) -> str:
+        return words.constant(pb.ArchivalStatus.DESCRIPTOR, status).upper()
+
+    return {
+        "Name": each.name,
+        "UUID": each.id,
+        "Description": each.description,
+        "OwnerEmail": each.owner_email,
+        "DomainData": dict(sorted(each.data.items())),
+        "Status": words.constant(pb.DomainStatus.DESCRIPTOR, each.status).upper(),
+        "IsGlobal": each.is_global_domain,
+        "ActiveCluster": each.active_cluster_name,
+        "Clusters": [cluster.cluster_name for cluster in each.clusters],
+        "RetentionDays": each.workflow_execution_retention_period.seconds
+        // domain_settings.DAY_SECONDS,
+        "HistoryArchivalStatus": archival(each.history_archival_status),
+        "HistoryArchivalURI": each.history_archival_uri,
+        "VisibilityArchivalStatus": archival(each.visibility_archival_status),
+        "VisibilityArchivalURI": each.visibility_archival_uri,
+        "BadBinaries": [
+            {
+                "Checksum": checksum,
+                "Operator": info.operator,
+                "StartTime": output.stamp(info.created_time),
+                "Reason": info.reason,
+            }
+            for checksum, info in sorted(each.bad_binaries.binaries.items())
+        ],
+    }
+
+
+def _retention(each: "pb.Domain") -> str:
+    days = each.workflow_execution_retention_period.seconds / domain_settings.DAY_SECONDS
+    return "1 day" if days == 1 else f"{days:g} days"
+
+
+def _show(each: "pb.Domain") -> None:
+    record, scopes = _record(each), each.active_clusters.active_clusters_by_cluster_attribute
+    output.facts(
+        [
+            ("Name", each.name),
+            ("Id", each.id),
+            ("Status", record["Status"].lower()),
+            ("Description", each.description),
+            ("Owner", each.owner_email),
+            ("Retention", _retention(each)),
+            ("Replication", "global" if each.is_global_domain else "local"),
+            ("Clusters", ", ".join(record["Clusters"])),
+            ("Active cluster", each.active_cluster_name),
+            *(
+                (f"Active for {scope}.{name}", info.active_cluster_name)
+                for scope in sorted(scopes)
+                for name, info in sorted(scopes[scope].cluster_attributes.items())
+            ),
+            ("History archive", each.history_archival_uri),
+            ("Visibility archive", each.visibility_archival_uri),
+        ]
+    )
+    if each.data:
+        output.heading("Data")
+        output.facts(((key, value or '""') for key, value in record["DomainData"].items()), 2)
+    if binaries := record["BadBinaries"]:
+        output.say()
+        output.table(["Bad binary", "By", "Since", "Reason"], [[*b.values()] for b in binaries])
 
 
 @domain.command("describe/desc")
-@output.json_option
+@click.option("--domain_id", default="", help="Instead of --domain.")
+@formats.options
 @click.pass_obj
-def describe(where: Globals, print_json: bool) -> None:
+def describe(session: Session, domain_id: str, print_json: bool, style: str | None) -> None:
     """Show the domain that --domain names."""
-    from tenuto.wire import methods, pb
-
-    request = pb.DescribeDomainRequest(name=where.domain)
-    _show([where.call(methods.DESCRIBE_DOMAIN, request).domain], print_json)
+    found = session.describe_domain(domain_id)
+    if print_json:
+        output.json_lines([found])
+    elif style:
+        formats.one(_record(found), style)
+    else:
+        _show(found)
 
 
 @domain.command("list/l")
-@output.json_option
+@click.option("--all", "-a", "with_all", is_flag=True, help="Deprecated domains too.")
+@click.option("--deprecated", "--dep", is_flag=True, help="Only deprecated domains.")
+@click.option("--prefix", default="", help="Only names that begin with this.")
+@click.option("--pagesize", "--ps", type=values.PAGE_SIZE, metavar="N", help="Domains to a call.")
+@click.option("--print_full", "--pf", is_flag=True, help="Every setting of each.")
+@formats.options
 @click.pass_obj
-def list_all(where: Globals, print_json: bool) -> None:
-    """Show every domain."""
+def list_all(
+    session: Session,
+    with_all: bool,
+    deprecated: bool,
+    prefix: str,
+    pagesize: int | None,
+    print_full: bool,
+    print_json: bool,
+    style: str | None,
+) -> None:
+    """Show the domains."""
     from tenuto.wire import methods, pb
 
-    page = where.call(methods.LIST_DOMAINS, pb.ListDomainsRequest())
-    found = list(page.domains)
-    while page.next_page_token:
-        request = pb.ListDomainsRequest(next_page_token=page.next_page_token)
-        page = where.call(methods.LIST_DOMAINS, request)
-        found += page.domains
-    _show(sorted(found, key=lambda each: each.name), print_json)
-
-
-def _show(domains: "list[pb.Domain]", as_json: bool) -> None:
-    from tenuto.wire import pb
-
-    if as_json:
-        output.json_lines(domains)
-        return
-    rows = [
-        (
-            each.name,
-            pb.DomainStatus.Name(each.status).removeprefix("DOMAIN_STATUS_").lower(),
-            f"{each.workflow_execution_retention_period.seconds / _DAY_SECONDS:g} days",
-            each.owner_email,
-            each.description,
-        )
-        for each in domains
+    if with_all and deprecated:
+        raise click.UsageError("Give --all or --deprecated, not both.")
+    status = pb.DOMAIN_STATUS_DEPRECATED if deprecated else pb.DOMAIN_STATUS_REGISTERED
+    found = [
+        each
+        for page in session.pages(methods.LIST_DOMAINS, pb.ListDomainsRequest(page_size=pagesize))
+        for each in page.domains
+        if each.name.startswith(prefix) and (with_all or each.status == status)
     ]
-    output.table(["Name", "Status", "Retention", "Owner", "Description"], rows)
+    found.sort(key=lambda each: each.name)
+    if print_json:
+        output.json_lines(found)
+    elif style:
+        formats.many(map(_record, found), style)
+    elif print_full:
+        for each in found:
+            _show(each)
+            output.say()
+    else:
+        rows = [
+            (d.name, _record(d)["Status"].lower(), _retention(d), d.owner_email, d.description)
+            for d in found
+        ]
+        headings = ["Name", "Status", "Retention", "Owner", "Description"]
+        output.table(headings, rows, empty="No domain matches.")
+
+
+@domain.command("deprecate/dep")
+@click.option("--force", is_flag=True, help="Even if it has open runs or workers.")
+@domain_settings.token_option
+@click.pass_obj
+def deprecate(session: Session, force: bool, security_token: str) -> None:
+    """Refuse new runs in a domain, for good. Its open runs go on."""
+    from tenuto.views.words import count
+    from tenuto.wire import methods, pb
+
+    if not force:
+        runs = queries.count(session, queries.OPEN)
+        lists = [name for name in tasklist.polled(session) if tasklist.has_workers(session, name)]
+        if runs or lists:
+            raise click.ClickException(
+                f"The domain {session.domain} has {count(runs, 'open run')}, and workers on "
+                f"{count(len(lists), 'task list')}. Add --force to deprecate it anyway."
+            )
+    request = pb.DeprecateDomainRequest(name=session.domain, security_token=security_token)
+    session.call(methods.DEPRECATE_DOMAIN, request)
+    output.say(f"Domain {session.domain} is deprecated.")
+
+
+@domain.command("delete/del")
+@terminal.yes_option
+@domain_settings.token_option
+@click.pass_obj
+def delete(session: Session, yes: bool, security_token: str) -> None:
+    """Delete a deprecated domain, which frees its name."""
+    from tenuto.views.words import count
+    from tenuto.wire import methods, pb
+
+    if (
+        session.describe_domain().status == pb.DOMAIN_STATUS_DEPRECATED
+    ):  # Otherwise the server refuses.
+        runs = count(queries.count(session, ""), "run")
+        terminal.confirm(f"delete the domain {session.domain} with its {runs}", yes)
+    request = pb.DeleteDomainRequest(name=session.domain, security_token=security_token)
+    session.call(methods.DELETE_DOMAIN, request)
+    output.say(f"Domain {session.domain} is deleted.")
+
+
+@domain.command("failover/fo")
+@domain_settings.cluster_options
+@click.option("--reason", "-r", default="")
+@click.option("--failover_timeout_seconds", "--fts", "grace", type=values.COUNT, metavar="SECONDS")
+@click.pass_obj
+def failover(session: Session, /, reason: str, grace: int | None, **given: Any) -> None:
+    """Make a cluster the active one for a global domain."""
+    from tenuto.wire import methods, pb
+
+    request = pb.FailoverDomainRequest(
+        domain_name=session.domain,
+        domain_active_cluster_name=given["active_cluster"],
+        active_clusters=domain_settings.active_clusters(given),
+        reason=reason,
+        failover_timeout={"seconds": grace} if grace else None,
+    )
+    active = session.call(methods.FAILOVER_DOMAIN, request).domain.active_cluster_name
+    output.say(f"Domain {session.domain} is active in {active}.")
+
+
+@domain.command("list-failover-history/lfh")
+@click.option("--all", "-a", "with_all", is_flag=True, help="Every page, not only the latest.")
+@formats.options
+@click.pass_obj
+def failover_history(session: Session, with_all: bool, print_json: bool, style: str | None) -> None:
+    """Show the times that a domain has moved between clusters."""
+    from tenuto.wire import methods, pb
+
+    request = pb.ListFailoverHistoryRequest(filters={"domain_id": session.describe_domain().id})
+    page = session.call(methods.FAILOVER_HISTORY, request)
+    events = list(page.failover_events)
+    while with_all and page.next_page_token:
+        request.pagination.next_page_token = page.next_page_token
+        page = session.call(methods.FAILOVER_HISTORY, request)
+        events += page.failover_events
+    records = [
+        {
+            "Time": output.stamp(event.created_time),
+            "From": move.from_cluster.active_cluster_name,
+            "To": move.to_cluster.active_cluster_name,
+        }
+        for event in events
+        for move in event.cluster_failovers
+    ]
+    if print_json:
+        output.json_lines(events)
+    elif style:
+        formats.many(records, style)
+    else:
+        empty = f"The domain {session.domain} has never failed over."
+        output.table(["Time", "From", "To"], [[*each.values()] for each in records], empty=empty)
+
+
+domain.add_command(migration.migration)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from tenuto.cli import output
-from tenuto.cli.flags import Group, seconds
-from tenuto.cli.running import Globals
+from tenuto.cli.flags import Group
+from tenuto.cli.session import Session
+from tenuto.cli.values import seconds
 
 if TYPE_CHECKING:
     from tenuto.wire.lanes import LaneInfo, Policy
@@ -61,14 +62,14 @@ def _told(policy: "Policy") -> str:
 @click.option("--per", type=seconds, help="By default 1s.")
 @click.option("--debounce", type=seconds, help="Run only the last of a burst, after this quiet.")
 @click.pass_obj
-def set_policy(where: Globals, /, workflow_type: str | None, key: str | None, **given: Any) -> None:
+def set_policy(where: Session, /, workflow_type: str | None, key: str | None, **given: Any) -> None:
     """Set a workflow type's whole policy, for every client. It applies to the queue at once."""
     from tenuto.wire import lanes, methods
 
     name = _name(workflow_type, key)
     text = json.dumps({k: v for k, v in (given | {"key": key}).items() if v is not None})
     where.call(methods.SET_LANE, lanes.SetLane(where.domain, name, text.encode()))
-    click.echo(f"Lane {output.printable(name)} is {_told(lanes.parse(text, is_keyed=bool(key)))}.")
+    output.say(f"Lane {name} is {_told(lanes.parse(text, is_keyed=bool(key)))}.")
 
 
 def _show(infos: "list[LaneInfo]") -> None:
@@ -79,7 +80,7 @@ def _show(infos: "list[LaneInfo]") -> None:
 @lane.command("list/l")
 @output.json_option
 @click.pass_obj
-def list_lanes(where: Globals, print_json: bool) -> None:
+def list_lanes(where: Session, print_json: bool) -> None:
     """Show each workflow type that has a policy, and each key that has runs."""
     from tenuto.wire import lanes, limits, methods
 
@@ -98,11 +99,10 @@ def list_lanes(where: Globals, print_json: bool) -> None:
 @output.json_option
 @click.pass_obj
 def describe(
-    where: Globals, workflow_type: str | None, key: str | None, pagesize: int, print_json: bool
+    where: Session, workflow_type: str | None, key: str | None, pagesize: int, print_json: bool
 ) -> None:
     """Show a lane's holders, and then its waiters in order."""
     from tenuto.wire import lanes, methods
-    from tenuto.wire.values import to_datetime
 
     request = lanes.AskLanes(where.domain, _name(workflow_type, key), pagesize)
     info = where.call(methods.DESCRIBE_LANE, request)
@@ -111,16 +111,16 @@ def describe(
         return
     _show([info])
     if info.members:
-        click.echo()
+        output.say()
         rows = [
             (
                 m.workflow_id,
                 m.state,
                 str(n) if n > 0 else "",
-                f"{to_datetime(m.arrived_at):%Y-%m-%dT%H:%M:%SZ}",
+                output.moment(m.arrived_at),
             )
             for n, m in enumerate(info.members, 1 - info.holders)
         ]
         output.table(["Workflow", "State", "Place", "Arrived"], rows)
     if more := info.holders + info.waiters - len(info.members):
-        click.echo(f"There are {more} more. Raise --pagesize.", err=True)
+        output.note(f"There are {more} more. Raise --pagesize.")

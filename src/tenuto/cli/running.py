@@ -4,7 +4,6 @@ import gc
 import signal
 import sys
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -12,31 +11,8 @@ import click
 if TYPE_CHECKING:
     import asyncio
 
-    from tenuto.wire.methods import Method
-
 T = TypeVar("T")
-Q = TypeVar("Q")
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True)
-class Globals:
-    address: str
-    domain: str
-
-    def call(self, method: "Method[Q, T]", request: Q) -> T:
-        """One call to the server, not repeated."""
-        from tenuto.env import Env
-        from tenuto.wire.link_client import LinkChannel
-
-        async def once() -> T:
-            channel = LinkChannel(self.address, Env())
-            try:
-                return await channel.call(method, request)
-            finally:
-                await channel.close()
-
-        return run(once())
 
 
 def run(body: Coroutine[Any, Any, T]) -> T:

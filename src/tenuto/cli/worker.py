@@ -1,27 +1,22 @@
 """`tenuto worker`."""
 
 import contextlib
-import importlib
-import inspect
 import os
 import signal
 import sys
 import threading
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from tenuto.cli import running
-
-if TYPE_CHECKING:
-    from tenuto.sdk.client import Client
-    from tenuto.sdk.worker import Worker
+from tenuto.cli import app, running
+from tenuto.cli.session import Session
 
 
 @dataclass(frozen=True)
 class _Job:
-    where: running.Globals
+    where: Session
     target: str
     task_list: str | None
     log_level: str
@@ -35,7 +30,7 @@ class _Job:
 @running.log_options
 @click.pass_obj
 def worker(
-    where: running.Globals,
+    where: Session,
     target: str,
     tasklist: str | None,
     processes: int,
@@ -57,54 +52,6 @@ def worker(
         _supervise(job, processes)
 
 
-def _load(target: str) -> tuple[Any, Any]:
-    """The module, and its factory or else the module again."""
-    name, _, factory = target.partition(":")
-    name = name.removesuffix(".py").removeprefix("./").replace("/", ".")
-    sys.path.insert(0, os.getcwd())
-    missing = click.ClickException(f"There is no module {name!r} in {os.getcwd()}.")
-    if not name or name.startswith("."):
-        raise missing
-    try:
-        module = importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
-            raise missing from None
-        raise
-    if factory and not callable(getattr(module, factory, None)):
-        raise click.ClickException(f"The module {name} has no function {factory!r}.")
-    return module, getattr(module, factory) if factory else module
-
-
-async def _make(
-    job: _Job, source: Any, client: "Client", stack: contextlib.AsyncExitStack
-) -> "Worker":
-    from tenuto.sdk import registry
-    from tenuto.sdk.starting import DEFAULT_TASK_LIST
-    from tenuto.sdk.worker import Worker
-
-    if inspect.ismodule(source):
-        try:
-            task_list = DEFAULT_TASK_LIST if job.task_list is None else job.task_list
-            return Worker(client, task_list, registry.in_module(source))
-        except (TypeError, ValueError) as error:
-            raise click.ClickException(f"Cannot run {job.target}: {error}") from None
-    if inspect.isasyncgenfunction(source):
-        source = contextlib.asynccontextmanager(source)
-    elif inspect.isgeneratorfunction(source):
-        source = contextlib.contextmanager(source)
-    made = source(client)
-    if inspect.isawaitable(made):
-        made = await made
-    elif isinstance(made, contextlib.AbstractAsyncContextManager) and not isinstance(made, Worker):
-        made = await stack.enter_async_context(made)
-    elif isinstance(made, contextlib.AbstractContextManager):
-        made = stack.enter_context(made)
-    if not isinstance(made, Worker):
-        raise click.ClickException(f"{job.target} gave {made!r}, which is not a tenuto.Worker.")
-    return made
-
-
 def _work(job: _Job) -> None:
     import logging
     import multiprocessing
@@ -112,14 +59,10 @@ def _work(job: _Job) -> None:
 
     from tenuto.connection import connect
     from tenuto.node import logs
-    from tenuto.sdk.codec import Payloads
     from tenuto.wire.errors import Unavailable
 
-    module, source = _load(job.target)
-    settings = {id(v): v for v in vars(module).values() if isinstance(v, Payloads)}
-    if len(settings) > 1:
-        raise click.ClickException(f"{module.__name__} has several tenuto.Payloads. Keep one.")
-    payloads = next(iter(settings.values()), None)
+    module, source = app.load(job.target)
+    payloads = app.payloads(module) or job.where.payloads
     logs.configure(job.log_format, job.log_level)
     log = logging.getLogger("tenuto.worker")
 
@@ -144,7 +87,7 @@ def _work(job: _Job) -> None:
                     if not warned:
                         log.warning("%s Waiting for it.", error)
                     warned = True
-            made = await _make(job, source, client, stack)
+            made = await app.make_worker(job.target, source, client, stack, job.task_list)
             try:
                 await stack.enter_async_context(made)
             except ValueError as error:  # A resource has another owner.
