@@ -58,8 +58,21 @@ async def borrow(language: str) -> list[str]:
     return seen
 
 
+def export_a_receipt(processes, language):
+    start = ["-w", "receipt", "--wt", "receipt", "--tl", language, "--et", "60", "-i", '"paid"']
+    processes.run("workflow", "signalwithstart", *start, "-n", "sign", "--si", '"ada"')
+    observed = processes.run("workflow", "observe", "-w", "receipt")
+    processes.run("workflow", "show", "-w", "receipt", "--of", "receipt.json")
+    return observed.stdout
+
+
+def replay(command, code, folder):
+    words = [*command, "replay", code, folder / "receipt.json"]
+    return subprocess.run(words, capture_output=True, text=True)
+
+
 @pytest.mark.parametrize("build", [go, java])
-async def test_a_tour(processes, build):
+async def test_a_tour_and_the_replay_of_an_export(processes, build):
     command = build(processes.folder)
     server = await processes.server()
     async with (
@@ -72,6 +85,7 @@ async def test_a_tour(processes, build):
             async with asyncio.timeout(90):
                 seen = json.loads(await program.stdout.readline())
                 borrowed = await client.execute(borrow.options(task_list="python"), build.__name__)
+                signed = await asyncio.to_thread(export_a_receipt, processes, build.__name__)
         finally:
             program.kill()
             await program.communicate()
@@ -89,3 +103,8 @@ async def test_a_tour(processes, build):
         "found": 1,
     }
     assert '"level":"error"' not in server.log.read_text()
+
+    assert signed.endswith('"PAID!ada"\n')
+    same, changed = (replay(command, code, processes.folder) for code in ("receipt", "changed"))
+    assert same.returncode == 0, same.stderr
+    assert changed.returncode and "nondeterministic" in changed.stderr.lower(), changed.stderr

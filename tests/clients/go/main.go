@@ -1,5 +1,6 @@
 // A tour of the server with Cadence's Go client. It prints what it saw as one line of JSON, and
-// then keeps its worker running until its input is closed.
+// then keeps its worker running until its input is closed. With `replay WORKFLOW FILE` it replays
+// an exported history instead, against the workflow of that name.
 package main
 
 import (
@@ -92,7 +93,46 @@ func check(err error) {
 	}
 }
 
+// receipt has the steps that a replayer checks: an activity, a timer, a child and a signal.
+func receipt(ctx workflow.Context, text string) (string, error) {
+	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+		ScheduleToStartTimeout: time.Minute, StartToCloseTimeout: time.Minute,
+	})
+	ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
+		WorkflowID: "receipt-child", ExecutionStartToCloseTimeout: time.Minute,
+	})
+	workflow.GetVersion(ctx, "receipt", workflow.DefaultVersion, 1)
+	if err := workflow.ExecuteActivity(ctx, "shout", text).Get(ctx, &text); err != nil {
+		return "", err
+	}
+	if err := workflow.Sleep(ctx, time.Second); err != nil {
+		return "", err
+	}
+	if err := workflow.ExecuteChildWorkflow(ctx, child, text).Get(ctx, &text); err != nil {
+		return "", err
+	}
+	var signer string
+	workflow.GetSignalChannel(ctx, "sign").Receive(ctx, &signer)
+	return text + signer, nil
+}
+
+func changed(ctx workflow.Context, text string) (string, error) {
+	return text, workflow.Sleep(ctx, time.Second)
+}
+
+func replay(name, file string) error {
+	code := map[string]any{"receipt": receipt, "changed": changed}[name]
+	replayer := worker.NewWorkflowReplayer()
+	replayer.RegisterWorkflowWithOptions(code, workflow.RegisterOptions{Name: "receipt"})
+	replayer.RegisterWorkflow(child)
+	return replayer.ReplayWorkflowHistoryFromJSONFile(zap.NewNop(), file)
+}
+
 func main() {
+	if os.Args[1] == "replay" {
+		check(replay(os.Args[2], os.Args[3]))
+		return
+	}
 	outbound := grpc.NewTransport().NewSingleOutbound(os.Args[1])
 	dispatcher := yarpc.NewDispatcher(yarpc.Config{
 		Name: "tour", Outbounds: yarpc.Outbounds{"cadence-frontend": {Unary: outbound}},
@@ -108,6 +148,7 @@ func main() {
 
 	w := worker.New(service, domain, taskList, worker.Options{EnableSessionWorker: true, Logger: zap.NewNop()})
 	w.RegisterWorkflowWithOptions(tour, workflow.RegisterOptions{Name: "tour"})
+	w.RegisterWorkflowWithOptions(receipt, workflow.RegisterOptions{Name: "receipt"})
 	w.RegisterWorkflow(child)
 	w.RegisterActivity(where)
 	w.RegisterActivityWithOptions(shout, activity.RegisterOptions{Name: "shout"})

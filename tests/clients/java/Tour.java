@@ -11,6 +11,7 @@ import com.uber.cadence.client.WorkflowStub;
 import com.uber.cadence.serviceclient.ClientOptions;
 import com.uber.cadence.serviceclient.IWorkflowService;
 import com.uber.cadence.serviceclient.WorkflowServiceGrpc;
+import com.uber.cadence.testing.WorkflowReplayer;
 import com.uber.cadence.worker.Worker;
 import com.uber.cadence.worker.WorkerFactory;
 import com.uber.cadence.workflow.ChildWorkflowOptions;
@@ -18,6 +19,7 @@ import com.uber.cadence.workflow.QueryMethod;
 import com.uber.cadence.workflow.SignalMethod;
 import com.uber.cadence.workflow.Workflow;
 import com.uber.cadence.workflow.WorkflowMethod;
+import java.io.File;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
@@ -25,7 +27,8 @@ import java.util.Map;
 
 /**
  * A tour of the server with Cadence's Java client. It prints what it saw as one line of JSON, and
- * then keeps its worker running until its input is closed.
+ * then keeps its worker running until its input is closed. With `replay WORKFLOW FILE` it replays
+ * an exported history instead, against the workflow of that name.
  */
 public class Tour {
   public interface Steps {
@@ -98,6 +101,52 @@ public class Tour {
     }
   }
 
+  public interface Receipt {
+    @WorkflowMethod(name = "receipt")
+    String run(String text);
+
+    @SignalMethod(name = "sign")
+    void sign(String who);
+  }
+
+  public static class ReceiptImpl implements Receipt {
+    private String signer;
+
+    public String run(String text) {
+      Workflow.getVersion("receipt", Workflow.DEFAULT_VERSION, 1);
+      text = Workflow.newActivityStub(Steps.class).shout(text);
+      Workflow.sleep(Duration.ofSeconds(1));
+      ChildWorkflowOptions named = new ChildWorkflowOptions.Builder().setWorkflowId("receipt-child").build();
+      text = Workflow.newChildWorkflowStub(Child.class, named).run(text);
+      Workflow.await(() -> signer != null);
+      return text + signer;
+    }
+
+    public void sign(String who) {
+      signer = who;
+    }
+  }
+
+  public static class ChangedImpl implements Receipt {
+    public String run(String text) {
+      Workflow.sleep(Duration.ofSeconds(1));
+      return text;
+    }
+
+    public void sign(String who) {}
+  }
+
+  static int replay(String name, String file) {
+    try {
+      Class<?> code = name.equals("receipt") ? ReceiptImpl.class : ChangedImpl.class;
+      WorkflowReplayer.replayWorkflowExecution(new File(file), code);
+      return 0;
+    } catch (Exception error) {
+      error.printStackTrace();
+      return 1;
+    }
+  }
+
   static String ask(WorkflowStub stub, QueryConsistencyLevel level) {
     QueryOptions options = new QueryOptions.Builder().setQueryConsistencyLevel(level).build();
     return stub.queryWithOptions("approver", options, String.class, String.class);
@@ -105,6 +154,9 @@ public class Tour {
 
   @SuppressWarnings("unchecked")
   public static void main(String[] args) throws Exception {
+    if (args[0].equals("replay")) {
+      System.exit(replay(args[1], args[2]));
+    }
     String[] address = args[0].split(":");
     IWorkflowService service =
         new WorkflowServiceGrpc(
@@ -113,7 +165,7 @@ public class Tour {
         WorkflowClient.newInstance(service, WorkflowClientOptions.newBuilder().setDomain("default").build());
     WorkerFactory factory = WorkerFactory.newInstance(client);
     Worker worker = factory.newWorker("java");
-    worker.registerWorkflowImplementationTypes(FlowImpl.class, ChildImpl.class);
+    worker.registerWorkflowImplementationTypes(FlowImpl.class, ReceiptImpl.class, ChildImpl.class);
     worker.registerActivitiesImplementations(new StepsImpl());
     factory.start();
 
