@@ -32,7 +32,7 @@ BUGS = {
     "signal-not-passed-on": (carrying.pass_on, "for signal in held:", "for signal in held[1:]:"),
     "no-decision-for-news": (completion._accept, "if arrived or ", "if "),
     "stale-strong-query": (Queries.ask, "if strong:", "if False:"),
-    "lane-over-its-limit": (Lane._admit, "< _limit(policy)", "<= _limit(policy)"),
+    "lane-over-its-limit": (Lane.is_full, ">=", ">"),
     "lane-out-of-order": (Lane._admit, "self.offer(self.waiter(0)", "self.offer(self.waiter(-1)"),
     "forgotten-wake-up": (Wakeups.set, "self._add(wake)", "pass"),
     "stale-listing": (listings.collect, " and not new_attributes", ""),

@@ -22,7 +22,9 @@ async def _complete(
     )
     if done.answers_count and call.token.run_id in call.engine.queries.riding:
         call.engine.queries.unload(call.token.run_id, request.task_token, request.query_results)
-    return done.next_decision and await history.with_history(call, done.next_decision), done
+    if done.next_decision is None:
+        return None, done
+    return await history.with_history(call, done.next_decision), done
 
 
 async def decide(

@@ -34,19 +34,24 @@ def _is_closed(run: Run) -> bool:
     return run.facts.status != 0
 
 
-async def close_event(call: Call, target: Target, *, wait: bool) -> tuple[str, bytes]:
-    """The run's id, and a `History` of its close event, which is empty while it is open."""
+async def close_event(
+    call: Call, target: Target, *, wait: bool, alone: bool = True
+) -> tuple[str, bytes]:
+    """The run's id, and a `History` that ends in its close event, or is empty while it is open."""
     runs = call.engine.runs
     if wait:
         await runs.until(target, _is_closed, _hold(call))
     target.run_id, end_id, is_open = await runs.update(target, _position, target.run_id)
     if is_open:
         return target.run_id, b""
-    return target.run_id, (await (await runs.reader(target)).page(end_id - 1, end_id)).data
+    reader = await runs.reader(target)
+    if not alone and reader.tail and len(data := reader.tail[-1].data) <= limits.KIB:
+        return target.run_id, data  # Which saves parsing it.
+    return target.run_id, (await reader.page(end_id - 1, end_id))[0]
 
 
 async def with_history(call: Call, started: Started) -> DecisionTask:
-    task, token = started
+    task, token = started.task, started.history
     reader = await call.engine.runs.reader(Target(call.domain, task.workflow_id, task.run_id))
     task.history_size = reader.size
     if task.started_id and task.run_id in call.engine.queries.riding:

@@ -73,6 +73,8 @@ def _with_history(call: Call, grant: Grant) -> Awaitable[DecisionTask]:
 
 async def _with_input(call: Call, grant: Grant) -> ActivityTask:
     task: ActivityTask = grant.task
+    if task.scheduled:
+        return task
     target = Target(call.engine.domains.with_id(grant.domain_id), task.workflow_id, task.run_id)
     event = await (await call.engine.runs.reader(target)).event(grant.item_id)
     task.scheduled = event.activity_task_scheduled_event_attributes.SerializeToString()

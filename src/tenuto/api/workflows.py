@@ -28,7 +28,8 @@ async def _start(call: Call, request: pb.StartWorkflowExecutionRequest) -> str:
 
 
 def _may_queue(call: Call, request: pb.StartWorkflowExecutionRequest) -> bool:
-    return request.workflow_type.name in call.domain.lanes or HEADER in request.header.fields
+    is_keyed = request.HasField("header") and HEADER in request.header.fields
+    return is_keyed or (bool(call.domain.lanes) and request.workflow_type.name in call.domain.lanes)
 
 
 async def start(
@@ -43,7 +44,9 @@ async def execute(call: Call, request: pb.StartWorkflowExecutionRequest) -> Outc
     target = Target(call.domain, request.workflow_id, run_id)
     if request.ByteSize() < _HELD_BYTES:
         with contextlib.suppress(ServiceBusy):  # It has started, so the caller only asks again.
-            return Outcome(run_id, (await history.close_event(call, target, wait=True))[1])
+            return Outcome(
+                run_id, (await history.close_event(call, target, wait=True, alone=False))[1]
+            )
     return Outcome(run_id, b"")
 
 

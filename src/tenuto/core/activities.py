@@ -29,7 +29,7 @@ def start(
     holder: str,
     by_products: list[pb.HistoryEvent] | None = None,
 ) -> ActivityTask:
-    """Start an attempt. The task lacks its scheduled event, which is read from history."""
+    """Start an attempt. Once its scheduled event is saved, the task lacks it: history has it."""
     task = activity.task
     run.dequeue(task)
     task.started_at = activity.heartbeat_at = run.now
@@ -42,6 +42,9 @@ def start(
             events.arrive(run, _started(run, activity))
         else:
             by_products.append(events.stage(run, _started(run, activity)))
+    scheduled, back = b"", run.facts.next_event_id - activity.id
+    if back <= len(run.unsaved):
+        scheduled = run.unsaved[-back].activity_task_scheduled_event_attributes.SerializeToString()
     return ActivityTask(
         tokens.for_task(turn, run, activity.id, task.attempt),
         turn.domain.name,
@@ -53,6 +56,7 @@ def start(
         task.scheduled_at,
         task.started_at,
         run.parts.get(heartbeat_part(activity)) if task.attempt else None,
+        scheduled,
     )
 
 
@@ -62,12 +66,13 @@ def last_failure(run: Run, activity: Activity) -> pb.Failure | None:
 
 
 def _started(run: Run, activity: Activity) -> pb.ActivityTaskStartedEventAttributes:
-    return pb.ActivityTaskStartedEventAttributes(
-        scheduled_event_id=activity.id,
-        identity=activity.task.identity,
-        attempt=activity.task.attempt,
-        last_failure=last_failure(run, activity),
+    task = activity.task
+    event = pb.ActivityTaskStartedEventAttributes(
+        scheduled_event_id=activity.id, identity=task.identity
     )
+    if task.attempt:
+        event.MergeFrom(type(event)(attempt=task.attempt, last_failure=last_failure(run, activity)))
+    return event
 
 
 def matching(run: Run, token: TaskToken) -> Activity | None:

@@ -1,12 +1,15 @@
-"""Applies one event to a run. It is the only code that changes what history holds.
+"""What each event does to a run. It is the only code that changes what history holds.
 
 A buffered event is applied when it arrives, with the id `BUFFERED`.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Final
 
-from tenuto.core import retry, search_attributes, updates
+from msgspec.structs import replace
+
+from tenuto.core import search_attributes, terms, updates
 from tenuto.core.run import SEED, Run
 from tenuto.core.state import (
     Activity,
@@ -25,11 +28,6 @@ from tenuto.wire.values import instant, recast, span
 # Duties to children, to a parent and to lanes outlive the run.
 _DIE_WITH_SENDER = (Errand.SIGNAL, Errand.CANCEL, Errand.ADMIT, Errand.JOIN)
 _CLUSTER: Final = "active_cluster_selection_policy"
-
-
-def apply(run: Run, event_id: int, time: int, attributes: Any) -> None:
-    if effect := _EFFECTS.get(type(attributes)):
-        effect(run, event_id, time, attributes)
 
 
 def _started(run: Run, _: int, time: int, a: pb.WorkflowExecutionStartedEventAttributes) -> None:
@@ -99,27 +97,11 @@ def _decision_ended(run: Run, _: int, time: int, a: Any) -> None:
 def _activity_scheduled(
     run: Run, event_id: int, time: int, a: pb.ActivityTaskScheduledEventAttributes
 ) -> None:
-    policy = None
-    if a.HasField("retry_policy"):
-        window = span(a.retry_policy.expiration_interval)
-        policy = retry.parse(a.retry_policy, time + window if window else 0)
-    run.put(
-        Activity(
-            event_id,
-            a.activity_id,
-            a.activity_type.name,
-            a.domain,
-            a.task_list.name,
-            time,
-            span(a.schedule_to_start_timeout),
-            span(a.schedule_to_close_timeout),
-            span(a.start_to_close_timeout),
-            span(a.heartbeat_timeout),
-            policy,
-            Task(0, time),
-            a.ByteSize(),
-        )
-    )
+    names, timeouts, policy = terms.of(a)
+    if policy and policy.expires_at:
+        policy = replace(policy, expires_at=time + policy.expires_at)
+    task = Task(0, time)
+    run.put(Activity(event_id, a.activity_id, *names, time, *timeouts, policy, task, a.ByteSize()))
 
 
 def _activity_started(
@@ -280,3 +262,5 @@ _EFFECTS: dict[type, _Effect] = {
         pb.WORKFLOW_EXECUTION_CLOSE_STATUS_TIMED_OUT
     ),
 }
+
+EFFECTS = defaultdict[type, _Effect](lambda: lambda _run, _id, _time, _attributes: None, _EFFECTS)

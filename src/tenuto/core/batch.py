@@ -6,13 +6,13 @@ What a decision leaves to inheritance or derivation is filled in here, in place.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tenuto.core import carrying, checks, requests, retry, search_attributes
+from tenuto.core import carrying, checks, requests, search_attributes, terms
 from tenuto.core.run import Run
 from tenuto.core.state import Activity
 from tenuto.core.workflow import Turn
-from tenuto.env import MINUTE
 from tenuto.wire import pb, reserved
 from tenuto.wire.errors import BadRequest, Internal, NotFound
+from tenuto.wire.messages import Record
 from tenuto.wire.values import attributes, duration, span
 
 CLOSING = (
@@ -31,8 +31,13 @@ class Rejected(Exception):
         self.cause = cause
 
 
+class Scheduling(Record):
+    event: pb.ActivityTaskScheduledEventAttributes
+    is_local: bool  # The worker that asks for it will run it.
+
+
 def check(turn: Turn, run: Run, batch: Sequence[pb.Decision]) -> list[Any]:
-    """The attributes of each decision to apply. Raises `Rejected`, `Oversized` or `ApiError`."""
+    """Each one's attributes, or a `Scheduling`. Raises `Rejected`, `Oversized` or `ApiError`."""
     checker, accepted, closed = _Checker(turn, run), [], False
     for decision in batch:
         what = attributes(decision)
@@ -50,12 +55,11 @@ def check(turn: Turn, run: Run, batch: Sequence[pb.Decision]) -> list[Any]:
                 "The run cannot close before it has seen the events that arrived meanwhile.",
             )
         try:
-            rule(checker, what)
+            accepted.append(rule(checker, what) or what)
         except checks.Oversized:
             raise
         except BadRequest as error:
             raise Rejected(cause, str(error)) from None
-        accepted.append(what)
         closed = closes
     return accepted
 
@@ -88,27 +92,20 @@ class _Checker:
         except NotFound as error:
             raise Internal(str(error)) from None
 
-    def task_list(self, what: Any) -> None:
-        what.task_list.name = what.task_list.name or self.run.facts.task_list
-        checks.task_list(what.task_list.name)
-        checks.enum(what.task_list.kind, pb.TaskListKind, "task list kind")
-
-    def schedule_activity(self, a: pb.ScheduleActivityTaskDecisionAttributes) -> None:
-        activity_id = a.activity_id
+    def schedule_activity(self, a: pb.ScheduleActivityTaskDecisionAttributes) -> Scheduling:
+        activity_id, facts = a.activity_id, self.run.facts
         checks.name(activity_id, "activity id")
-        checks.name(a.activity_type.name, "activity type")
-        self.domain(a.domain)
-        self.task_list(a)
+        if a.domain:
+            self.domain(a.domain)
         _payloads(a, a.input, "activity's input")
-        if a.HasField("retry_policy"):
-            retry.check(a.retry_policy)
-        _derive_timeouts(a, self.run.facts.execution_timeout)
+        event = terms.scheduled(a, facts.task_list, facts.execution_timeout)
         if self.activities.get(activity_id, activity_id in self.run.activity_ids):
             raise Rejected(
                 pb.DECISION_TASK_FAILED_CAUSE_SCHEDULE_ACTIVITY_DUPLICATE_ID,
                 f"Activity {activity_id!r} is already pending.",
             )
         self.activities[activity_id] = True
+        return Scheduling(event, a.request_local_dispatch)
 
     def cancel_activity(self, a: pb.RequestCancelActivityTaskDecisionAttributes) -> None:
         checks.name(a.activity_id, "activity id")
@@ -154,7 +151,7 @@ class _Checker:
     def new_run(self, a: Any) -> None:
         facts = self.run.facts
         checks.name(a.workflow_type.name, "workflow type")
-        self.task_list(a)
+        checks.inherited_task_list(a.task_list, facts.task_list)
         checks.new_run(a, self.turn.catalog.search_kinds)
         if span(a.execution_start_to_close_timeout) <= 0:
             a.execution_start_to_close_timeout.CopyFrom(duration(facts.execution_timeout))
@@ -202,40 +199,7 @@ def _payloads(a: Any, data: pb.Payload, what: str) -> None:
         checks.size(a.header.ByteSize(), "header")
 
 
-def _derive_timeouts(a: pb.ScheduleActivityTaskDecisionAttributes, longest: int) -> None:
-    fields = (
-        a.schedule_to_close_timeout,
-        a.schedule_to_start_timeout,
-        a.start_to_close_timeout,
-        a.heartbeat_timeout,
-    )
-    given = [span(field) for field in fields]
-    if min(given) < 0:
-        raise BadRequest("An activity's timeouts must not be negative.")
-    whole, wait, work, heartbeat = (min(timeout, longest) for timeout in given)
-    if whole:
-        wait, work = wait or whole, work or whole
-    elif wait and work:
-        whole = min(wait + work, longest)
-    else:
-        raise BadRequest(
-            "An activity needs a schedule-to-close timeout, "
-            "or both a schedule-to-start and a start-to-close timeout."
-        )
-    if a.HasField("retry_policy"):
-        policy = a.retry_policy
-        window = min(span(policy.expiration_interval) or longest, longest)
-        whole = max(whole, window)
-        if _WAITED_TOO_LONG not in policy.non_retryable_error_reasons:
-            wait = max(wait, min(window, 30 * MINUTE))
-    for field, old, new in zip(fields, given, (whole, wait, work, heartbeat), strict=True):
-        if new != old:
-            field.CopyFrom(duration(new))
-
-
-_WAITED_TOO_LONG = retry.timeout_reason(pb.TIMEOUT_TYPE_SCHEDULE_TO_START)
-
-_RULES: dict[type, tuple[Callable[[_Checker, Any], None], pb.DecisionTaskFailedCause]] = {
+_RULES: dict[type, tuple[Callable[[_Checker, Any], Any], pb.DecisionTaskFailedCause]] = {
     pb.ScheduleActivityTaskDecisionAttributes: (
         _Checker.schedule_activity,
         pb.DECISION_TASK_FAILED_CAUSE_BAD_SCHEDULE_ACTIVITY_ATTRIBUTES,

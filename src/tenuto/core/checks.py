@@ -34,6 +34,13 @@ def task_list(value: str) -> None:
         raise BadRequest(f"A task list's name must not start with {_RESERVED}.")
 
 
+def inherited_task_list(value: pb.TaskList, inherited: str) -> None:
+    """One without a name gets that of its run."""
+    value.name = value.name or inherited
+    task_list(value.name)
+    enum(value.kind, pb.TaskListKind, "task list kind")
+
+
 def uuid(value: str, what: str) -> None:
     if not _UUID.fullmatch(value):
         raise BadRequest(f"The {what} {value[:100]!r} is not a UUID.")

@@ -4,7 +4,7 @@ The events come in the order that Java predicts: the completion, one for each de
 were buffered, the batch's by-products, and the next decision.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from tenuto.core import activities, batch, checks, closing, decisions, events
 from tenuto.core.run import Run
@@ -14,7 +14,7 @@ from tenuto.core.workflow import Turn
 from tenuto.env import SECOND
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import CloseRefused, DecisionRejected, NotFound
-from tenuto.wire.messages import ActivityTask
+from tenuto.wire.messages import ActivityTask, Record
 from tenuto.wire.values import optional, recast, span
 
 _Request = pb.RespondDecisionTaskCompletedRequest
@@ -23,7 +23,6 @@ _STICKY_TIMEOUT = 5 * SECOND
 
 # The decisions whose event repeats them.
 _ECHOES: dict[type, Any] = {
-    pb.ScheduleActivityTaskDecisionAttributes: pb.ActivityTaskScheduledEventAttributes,
     pb.RequestCancelActivityTaskDecisionAttributes: pb.ActivityTaskCancelRequestedEventAttributes,
     pb.StartTimerDecisionAttributes: pb.TimerStartedEventAttributes,
     pb.RecordMarkerDecisionAttributes: pb.MarkerRecordedEventAttributes,
@@ -42,7 +41,7 @@ _ECHOES: dict[type, Any] = {
 }
 
 
-class Completed(NamedTuple):
+class Completed(Record):
     next_decision: decisions.Started | None
     local_activities: dict[str, ActivityTask]
     answers_count: bool  # Not if the batch was discarded, or is only a heartbeat.
@@ -158,13 +157,17 @@ class _Applier:
 
     def apply(self, what: Any) -> None:
         turn, run, completed_id = self.turn, self.run, self.completed_id
-        if echo := _ECHOES.get(type(what)):
-            event = recast(what, echo, decision_task_completed_event_id=completed_id)
+        if type(what) is batch.Scheduling:
+            what.event.decision_task_completed_event_id = completed_id
+            event_id = events.record(run, what.event)
+            if what.is_local:
+                self.local.append(event_id)
+        elif echo := _ECHOES.get(type(what)):
+            event = recast(what, echo)
+            event.decision_task_completed_event_id = completed_id
             event_id = events.record(run, event)
             if echo is pb.ActivityTaskCancelRequestedEventAttributes:
                 self._cancel_activity(what.activity_id, event_id)
-            elif echo is pb.ActivityTaskScheduledEventAttributes and what.request_local_dispatch:
-                self.local.append(event_id)
         elif isinstance(what, pb.CompleteWorkflowExecutionDecisionAttributes):
             closing.complete(turn, run, optional(what, "result"), completed_id)
         elif isinstance(what, pb.CancelTimerDecisionAttributes):

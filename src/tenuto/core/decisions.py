@@ -4,7 +4,6 @@ A run has at most one pending decision. What a completed one does is in `complet
 """
 
 import functools
-from typing import NamedTuple
 
 from google.protobuf.message import Message
 
@@ -16,7 +15,7 @@ from tenuto.core.workflow import Turn
 from tenuto.env import MINUTE, SECOND
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import NotFound
-from tenuto.wire.messages import DecisionTask
+from tenuto.wire.messages import DecisionTask, Record
 from tenuto.wire.values import duration
 
 _FIRST_BACKOFF = SECOND // 2
@@ -25,7 +24,7 @@ _LONGEST_TIMEOUT = 5 * MINUTE
 _TIMED_OUT = "The decision timed out: its worker was lost, or took too long"
 
 
-class Started(NamedTuple):
+class Started(Record):
     """A task that lacks only its history, which is read once it is committed."""
 
     task: DecisionTask

@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from tenuto.core.apply import apply
+from tenuto.core.apply import EFFECTS
 from tenuto.core.run import Run
 from tenuto.core.state import BUFFERED, Activity, Child, Facts
 from tenuto.env import SECOND
@@ -52,24 +52,13 @@ def admit(run: Run) -> None:
         raise Congested(run)
 
 
-def fill(event: pb.HistoryEvent, run: Run, what: Message, time: int = 0) -> pb.HistoryEvent:
-    """Give a blank event its attributes, its time (by default the run's) and its version."""
-    if time:
-        event.MergeFromString(_stamp(time, run.version))
-    else:
-        if not run.stamp:
-            run.stamp = _stamp(run.now, run.version)
-        event.MergeFromString(run.stamp)
-    getattr(event, _FIELDS[type(what)]).CopyFrom(what)
-    return event
-
-
-def _stamp(time: int, version: int) -> bytes:
-    event = pb.HistoryEvent(version=version)
-    event_time = event.event_time
+def fill(event: pb.HistoryEvent, run: Run, what: Message, time: int) -> pb.HistoryEvent:
+    """Give a blank event its attributes, its time and its version."""
+    event.version, event_time = run.version, event.event_time
     event_time.seconds = time // SECOND
     event_time.nanos = time % SECOND * 1000
-    return event.SerializeToString()
+    getattr(event, _FIELDS[type(what)]).CopyFrom(what)
+    return event
 
 
 def _count(facts: Facts, version: int) -> int:
@@ -80,26 +69,28 @@ def _count(facts: Facts, version: int) -> int:
     return event_id
 
 
-def _blank(run: Run) -> pb.HistoryEvent:
+def _append(run: Run) -> pb.HistoryEvent:
     if run.events is None:
         run.events = pb.History()
-    run.touch()
-    return run.events.events.add()
+        run.unsaved = run.events.events
+    run.dirty, run.live.updated_at = True, run.now
+    event: pb.HistoryEvent = run.unsaved.add()
+    return event
 
 
 def record(run: Run, what: Message, time: int = 0) -> int:
-    """Append an event to history, apply it, and return its id."""
-    event = fill(_blank(run), run, what, time)
-    event.event_id = event_id = _count(run.facts, run.version)
-    apply(run, event_id, time or run.now, what)
+    """Append an event to history, apply it, and return its id. Its time is by default the run's."""
+    time = time or run.now
+    fill(_append(run), run, what, time).event_id = event_id = _count(run.facts, run.version)
+    EFFECTS[type(what)](run, event_id, time, what)
     return event_id
 
 
 def stage(run: Run, what: Message, time: int = 0) -> pb.HistoryEvent:
     """Apply an event that `flush` will give its place in history."""
-    apply(run, BUFFERED, time or run.now, what)
+    EFFECTS[type(what)](run, BUFFERED, time or run.now, what)
     run.touch()
-    return fill(pb.HistoryEvent(), run, what, time)
+    return fill(pb.HistoryEvent(), run, what, time or run.now)
 
 
 def arrive(run: Run, what: Message, time: int = 0) -> int:
@@ -120,7 +111,7 @@ def flush(run: Run, by_products: Sequence[pb.HistoryEvent] = ()) -> bool:
     buffered.sort(key=lambda event: type(attributes(event)) in _CLOSES)
     started_ids: dict[int, int] = {}
     for staged in (*buffered, *by_products):
-        event = _blank(run)
+        event = _append(run)
         event.CopyFrom(staged)
         event.version = run.version
         event.event_id = event_id = _count(run.facts, run.version)
@@ -146,4 +137,5 @@ def replay(run: Run, event: pb.HistoryEvent) -> None:
     expected = _count(run.facts, event.version)
     if event.event_id != expected:
         raise CorruptHistory(f"Run {run.run_id} has event {event.event_id} at place {expected}.")
-    apply(run, expected, instant(event.event_time), attributes(event))
+    what = attributes(event)
+    EFFECTS[type(what)](run, expected, instant(event.event_time), what)

@@ -72,9 +72,9 @@ class Run:
         "parts",
         "retrying",
         "run_id",
-        "stamp",
         "summary",
         "timer_ids",
+        "unsaved",
         "version",
         "was_loaded",
     )
@@ -99,11 +99,11 @@ class Run:
 
         self.now = 0
         self.version = 0
-        self.stamp = b""  # An event with only the time and version of this turn.
 
         self.dirty = False
         self.was_loaded = False  # And has not been saved since.
-        self.events: pb.History | None = None
+        self.events: pb.History | None = None  # Those that have yet to be saved.
+        self.unsaved: Any = ()  # Its list of them, which protobuf is slow to look up.
         self.changed_items: dict[int, None] = {}  # An ordered set, like the next.
         self.changed_parts: dict[str, None] = {}
         self.dequeued: list[Ticket] = []
@@ -113,7 +113,6 @@ class Run:
         """Set the time of the transitions that follow. A run's time never goes back."""
         self.now = now if now > self.live.updated_at else self.live.updated_at
         self.version = version
-        self.stamp = b""
 
     @property
     def open(self) -> bool:

@@ -2,19 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tenuto.core.events import CorruptHistory
 from tenuto.store.protocol import Chunk, Store
 from tenuto.wire import limits, pb
 
-
-class Page(NamedTuple):
-    data: bytes  # A `History`. Serialized histories join by concatenation.
-    next_id: int
+Page = tuple[bytes, int]
+"""A `History`, and the id of the event after it. Serialized histories join by concatenation."""
 
 
-class Reader(NamedTuple):
+class Reader(Struct):
     """A view of one run's history that stays good after the run has left the cache."""
 
     store: Store
@@ -26,7 +25,7 @@ class Reader(NamedTuple):
         """Events from `first_id`: at least one, and at most `count` or about `PAGE_BYTES`."""
         end_id = min(end_id, first_id + count)
         if first_id >= end_id:
-            return Page(b"", first_id)
+            return b"", first_id
         chunks = self.tail
         if not (chunks and chunks[0].first_id <= first_id and end_id <= chunks[-1].last_id + 1):
             for begins, branch in reversed(self.branches):
@@ -53,7 +52,7 @@ class Reader(NamedTuple):
             next_id = min(high + 1, end_id)
         if not pieces:
             raise CorruptHistory(f"Event {first_id} of branch {self.branches[-1][1]} is missing.")
-        return Page(b"".join(pieces), next_id)
+        return b"".join(pieces), next_id
 
     async def events(self, end_id: int) -> AsyncIterator[Sequence[pb.HistoryEvent]]:
         """Every event before `end_id`, a page at a time, with a turn for others in between."""
@@ -67,4 +66,4 @@ class Reader(NamedTuple):
         chunk = next((c for c in reversed(self.tail) if c.first_id <= event_id <= c.last_id), None)
         if chunk is not None:
             return pb.History.FromString(chunk.data).events[event_id - chunk.first_id]
-        return pb.History.FromString((await self.page(event_id, event_id + 1)).data).events[0]
+        return pb.History.FromString((await self.page(event_id, event_id + 1))[0]).events[0]

@@ -88,8 +88,8 @@ async def everything(store: Store) -> AsyncIterator[Stored]:
             if run := await _run(store, wake.domain_id, wake.workflow_id, wake.run_id):
                 reader, history = Reader(store, run.live.branches, (), 0), list[pb.HistoryEvent]()
                 while len(history) + 1 < run.facts.next_event_id:
-                    page = await reader.page(len(history) + 1, run.facts.next_event_id)
-                    history += pb.History.FromString(page.data).events
+                    page, _ = await reader.page(len(history) + 1, run.facts.next_event_id)
+                    history += pb.History.FromString(page).events
                 yield Stored(wake, run, history)
 
 

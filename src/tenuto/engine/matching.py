@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from tenuto.core import activities, decisions
-from tenuto.core.run import Run, heartbeat_part
+from tenuto.core.run import Run
 from tenuto.core.state import Activity, Task, Ticket
 from tenuto.core.workflow import Turn
 from tenuto.engine.blocked import Blocked
@@ -27,6 +27,7 @@ from tenuto.env import SECOND, Env, resolve
 from tenuto.store.protocol import Queued, Store, Write
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import NotFound, busy
+from tenuto.wire.messages import ActivityTask
 from tenuto.wire.shares import Shares
 
 log = logging.getLogger(__name__)
@@ -177,17 +178,17 @@ class Matching:
     def offer(self, entry: Entry, run: Run, writes: list[Write]) -> None:
         """Start or queue each of the run's tasks that is ready. The run is being sealed."""
         turn = None
-        for item_id, task in _idle(run):
-            turn = turn or self._runs.turn(entry)
+        for activity, task in _idle(run):
+            turn, item_id = turn or self._runs.turn(entry), activity.id if activity else 0
+            queue = self._queue_of(turn, run, activity)
             if task.scheduled_at > run.now:
                 if task.wants_worker:
-                    self.blocked.add(self._queue_of(turn, run, item_id), turn, run, item_id)
+                    self.blocked.add(queue, turn, run, item_id)
                 continue
-            queue = self._queue_of(turn, run, item_id)
             task_list = self.lists.get(queue)
             clear = task_list is not None and not (task_list.head or task_list.unread)
             if clear and task_list and (poll := task_list.claim(turn.now)):
-                self._grant(poll, turn, entry, run, item_id)
+                self._grant(poll, turn, entry, run, activity)
                 continue
             self._position = max(self._position + 1, turn.now)
             task.ticket = Ticket(queue, self._position)
@@ -229,9 +230,9 @@ class Matching:
             task_list = self.lists[queue] = TaskList(queue)
         return task_list
 
-    def _queue_of(self, turn: Turn, run: Run, item_id: int) -> str:
+    def _queue_of(self, turn: Turn, run: Run, activity: Activity | None) -> str:
         domain_id = turn.domain.id
-        if activity := run.get(Activity, item_id):
+        if activity:
             if activity.domain:
                 try:
                     domain_id = turn.catalog.named(activity.domain).id
@@ -245,18 +246,18 @@ class Matching:
             decisions.unstick(run)
         return queue_name(domain_id, "decision", run.facts.task_list)
 
-    def _grant(self, poll: Poll, turn: Turn, entry: Entry, run: Run, item_id: int) -> None:
-        activity = run.get(Activity, item_id)
-        task = (
-            activities.start(turn, run, activity, poll.identity, poll.holder)
-            if activity
-            else decisions.start(turn, run, poll.identity, poll.holder)
-        )
+    def _grant(
+        self, poll: Poll, turn: Turn, entry: Entry, run: Run, activity: Activity | None
+    ) -> None:
+        task: ActivityTask | decisions.Started
         if activity:
-            size = activity.size + len(run.parts.get(heartbeat_part(activity), b""))
+            task = activities.start(turn, run, activity, poll.identity, poll.holder)
+            size = activity.size + len(task.heartbeat_details or b"")
         else:
+            task = decisions.start(turn, run, poll.identity, poll.holder)
             unsaved = run.events.ByteSize() if run.events else 0
             size = min(run.live.history_bytes + unsaved, _LARGEST_PAGE)
+        item_id = activity.id if activity else 0
         poll.give(Grant(task, entry.key[0], item_id, size, self._commits.durable(entry)))
 
     def _kick(self, task_list: TaskList) -> None:
@@ -319,7 +320,7 @@ class Matching:
             if run is None or task is None or task.ticket != Ticket(row.queue, row.position):
                 return
             if poll := task_list.claim(turn.now):
-                self._grant(poll, turn, entry, run, row.item_id)
+                self._grant(poll, turn, entry, run, run.get(Activity, row.item_id))
                 task_list.served_at = self._commits.count
             elif task_list.abandoned and run.live.sticky_list:
                 decisions.unstick(run)
@@ -339,10 +340,11 @@ def _task(run: Run, item_id: int) -> Task | None:
     return holder.task if holder else None
 
 
-def _idle(run: Run) -> Iterator[tuple[int, Task]]:
+def _idle(run: Run) -> Iterator[tuple[Activity | None, Task]]:
     # Activities go first: one that starts without a retry policy adds an event, which would
     # otherwise be buffered behind the decision and force another.
-    for item_id in (*run.changed_items, 0):
-        task = _task(run, item_id)
-        if task is not None and task.idle:
-            yield item_id, task
+    for item_id in tuple(run.changed_items):
+        if type(item := run.items.get(item_id)) is Activity and item.task.idle:
+            yield item, item.task
+    if run.decision is not None and run.decision.task.idle:
+        yield None, run.decision.task

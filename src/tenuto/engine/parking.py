@@ -6,18 +6,24 @@ from collections.abc import Callable
 from tenuto.core.run import Run
 from tenuto.core.workflow import Workflow
 from tenuto.engine.cache import Key
-from tenuto.env import Env, resolve
+from tenuto.env import MILLISECOND, Alarm, Env, resolve
 from tenuto.wire import limits
 from tenuto.wire.errors import busy
 from tenuto.wire.shares import Shares
 
 _Watch = tuple[str, Callable[[Run], bool]]
+_Futures = dict[asyncio.Future[None], None]
+
+
+def _wake(futures: _Futures) -> None:
+    for future in futures:
+        resolve(future, None)
 
 
 class Parking:
     def __init__(self, env: Env) -> None:
         self._env = env
-        self._parked: dict[asyncio.Future[None], None] = {}
+        self._parked: dict[tuple[int, int], tuple[_Futures, Alarm]] = {}
         self._watches: dict[Key, dict[asyncio.Future[None], _Watch]] = {}
         self._room = Shares(limits.PARKED_CALLS)
         self.closed = False
@@ -26,11 +32,20 @@ class Parking:
         """Wait until the future is resolved, the time is up or the server stops."""
         if self.closed or timeout <= 0:
             return
-        self._parked[future] = None
+        # Many park within the same millisecond, and an alarm costs more than all the rest.
+        clock = self._env.clock
+        key = (clock.now() // MILLISECOND, timeout)
+        group = self._parked.get(key)
+        if group is None:
+            futures: _Futures = {}
+            group = self._parked[key] = (futures, clock.call_later(timeout, lambda: _wake(futures)))
+        group[0][future] = None
         try:
-            await self._env.wait(future, timeout)
+            await future
         finally:
-            del self._parked[future]
+            del group[0][future]
+            if not group[0]:
+                self._parked.pop(key)[1].cancel()
 
     async def watch(
         self,
@@ -68,5 +83,5 @@ class Parking:
 
     def close(self) -> None:
         self.closed = True
-        for future in self._parked:
-            resolve(future, None)
+        for futures, _ in self._parked.values():
+            _wake(futures)

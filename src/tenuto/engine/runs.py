@@ -128,7 +128,9 @@ class Runs:
         A target that meant the current run is left naming the run that was waited for.
         """
         key = (target.domain.id, target.workflow_id)
-        entry = await self._cache.load(key, target.run_id)
+        entry = self._cache.get(key, target.run_id, "") or await self._cache.load(
+            key, target.run_id
+        )
         run = entry.runs.get(target.run_id or entry.record.current)
         if run is not None:
             target.run_id = run.run_id
@@ -138,7 +140,7 @@ class Runs:
     async def reader(self, target: Target) -> Reader:
         """For events that are known to be committed, of a run named by its id."""
         key, run_id = (target.domain.id, target.workflow_id), target.run_id
-        entry = await self._cache.load(key, run_id)
+        entry = self._cache.get(key, run_id, "") or await self._cache.load(key, run_id)
         run = entry.runs.get(run_id) or self.turn(entry, target.domain).run(run_id)
         state = entry.saved.get(run_id)
         return Reader(

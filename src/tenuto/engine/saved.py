@@ -4,7 +4,7 @@ A small run is one row. Items beyond the first few dozen go into pages by their 
 events into a part for each commit, so a step rewrites about as much whatever the run holds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import msgspec
 
@@ -68,7 +68,7 @@ class Saved:
         """Add the rows that changed besides the run's own, and return the data for that one."""
         if run.events is not None:
             self._save_events(run, run.events, writes)
-            run.events = None
+            run.events, run.unsaved = None, ()
         if run.changed_items:
             self._save_items(run, writes)
         if run.buffer or self.buffered:
@@ -81,8 +81,8 @@ class Saved:
 
     def _save_events(self, run: Run, history: pb.History, writes: list[Write]) -> None:
         branch, tail = run.live.branches[-1][1], self.tail
-        first_id = run.facts.next_event_id - len(history.events)
-        for count, data in _chunks(history):
+        first_id = run.facts.next_event_id - len(run.unsaved)
+        for count, data in _chunks(history, run.unsaved):
             chunk = Chunk(branch, first_id, first_id + count - 1, data)
             first_id += count
             writes.append(chunk)
@@ -91,7 +91,7 @@ class Saved:
             run.live.history_bytes += len(data)
         # The next sticky task starts after the last completed decision, and whoever awaits a
         # closed run reads its last event.
-        wanted = run.facts.previous_started_id + 1 if run.open else first_id - 1
+        wanted = first_id - 1 if run.facts.status else run.facts.previous_started_id + 1
         while tail and (
             tail[0].last_id < wanted or len(tail) > _TAIL_CHUNKS or self.tail_bytes > _TAIL_BYTES
         ):
@@ -148,18 +148,18 @@ class Saved:
         run.changed_parts = {}
 
 
-def _chunks(history: pb.History) -> Iterator[tuple[int, bytes]]:
+def _chunks(history: pb.History, events: Sequence[pb.HistoryEvent]) -> list[tuple[int, bytes]]:
     """Serialize events in pieces, each with its count."""
-    events = history.events
     if len(events) <= _CHUNK_EVENTS and len(data := history.SerializeToString()) <= _CHUNK_BYTES:
-        yield len(events), data
-        return
+        return [(len(events), data)]
+    chunks = []
     first = size = 0
     for end, event in enumerate(events, 1):
         size += event.ByteSize()
         if end - first == _CHUNK_EVENTS or size >= _CHUNK_BYTES or end == len(events):
-            yield end - first, pb.History(events=events[first:end]).SerializeToString()
+            chunks.append((end - first, pb.History(events=events[first:end]).SerializeToString()))
             first, size = end, 0
+    return chunks
 
 
 def restore(run_id: str, wake_at: int, head: Head, parts: dict[str, bytes]) -> tuple[Run, Saved]:

@@ -5,7 +5,9 @@ import math
 from collections import deque
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from tenuto.env import MINUTE, SECOND, Alarm, resolve
 from tenuto.store.protocol import Queued
@@ -21,7 +23,7 @@ _POLLERS = 1000
 _POLL_BYTES = limits.MESSAGE_BYTES // 4
 
 
-class Grant(NamedTuple):
+class Grant(Struct):
     """A started task, which must not be shown before its commit."""
 
     task: Any

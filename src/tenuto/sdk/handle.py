@@ -222,7 +222,7 @@ class Handle(Generic[W_co, R_co]):
     async def _result(self, closing: pb.History) -> R_co:
         run_id, token, codec = self.run_id, b"", self._client.codec
         while True:
-            event = attributes(closing.events[0]) if closing.events else None
+            event = attributes(closing.events[-1]) if closing.events else None
             if isinstance(event, pb.WorkflowExecutionCompletedEventAttributes):
                 result: R_co = self._shape.decode_result(await codec.decode(event.result.data))
                 return result

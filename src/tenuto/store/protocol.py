@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import Annotated, NamedTuple, Protocol
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from tenuto.search.attributes import LARGEST, Value
 from tenuto.search.query import Query
@@ -176,7 +176,7 @@ Write = (
 )
 
 
-class Batch(NamedTuple):
+class Batch(Struct, gc=False):
     """Writes that stand or fall together. No row is written twice in one commit."""
 
     shard: int

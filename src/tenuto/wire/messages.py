@@ -80,7 +80,7 @@ class ActivityTask(Record):
 
 class Outcome(Record):
     run_id: str
-    history: bytes  # A `History` of the close event, empty while the run is open.
+    history: bytes  # A `History` that ends in the close event, empty while the run is open.
 
 
 class Repeat(Record):

@@ -96,13 +96,29 @@ def attributes(message: pb.HistoryEvent | pb.Decision) -> Any:
 
 
 @functools.cache
-def _field_names(descriptor: Any) -> frozenset[str]:
-    return frozenset(descriptor.fields_by_name)
+def _fields(source: Any, kind: Any) -> tuple[frozenset[str], tuple[str, ...] | None]:
+    """The names in `kind`; and the few fields of `source` without which its bytes are a `kind`."""
+    ours = kind.fields_by_name
+    unlike = [
+        field
+        for field in source.fields
+        if field.name not in ours or _form(ours[field.name]) != _form(field)
+    ]
+    are_few = len(unlike) <= 2 and all(field.has_presence for field in unlike)
+    return frozenset(ours), tuple(field.name for field in unlike) if are_few else None
+
+
+def _form(field: Any) -> tuple[object, ...]:
+    return field.number, field.type, field.message_type, field.enum_type, field.is_repeated
 
 
 def recast(source: Message, kind: type[M], **fields: Any) -> M:
     """A message of another kind, with the given fields and those of the same name in `source`."""
-    names = _field_names(kind.DESCRIPTOR)
+    names, unlike = _fields(source.DESCRIPTOR, kind.DESCRIPTOR)
+    if not fields and unlike is not None and not any(map(source.HasField, unlike)):
+        copy: Any = kind.FromString(source.SerializeToString())
+        copy.DiscardUnknownFields()
+        return copy  # type: ignore[no-any-return]
     for field, value in source.ListFields():
         name = field.name
         if name in names and name not in fields:
