@@ -39,6 +39,7 @@ def test_encodings_and_line_ends(saved, encoding, end):
         f'order-é {RUN}\n"order 2"\n',
         f"workflow_id,run_id\norder-é,{RUN}\norder 2,\n",
         f"sep=;\nStuck orders;;\n\nRun ID;Note;WORKFLOW ID\n{RUN};late;order-é\n;;order 2\n",
+        f'wid,rid,note\norder-é,{RUN},"two\nlines"\norder 2\n',
         f'#TYPE Row\n"WorkflowID","RunID"\n"order-é","{RUN}"\n"order 2",\n',
     ],
 )
@@ -65,6 +66,7 @@ def test_an_id_may_look_like_a_heading_or_hold_a_separator(saved):
         ("a\nb,late\n", "utf-8", "Line 2 of .* has ',' in 'b,late'.* --input_separator ','"),
         ("a\tlate\n", "utf-8", "Line 1 of .* has 'late' where a run id belongs"),
         (f"a\n\t{RUN}\n", "utf-8", "Line 2 of .* has no workflow id"),
+        ('"a\nb\n', "utf-8", "as a list of ids: unexpected end"),
         (CLEAN, "cp1252", "Save it as UTF-8"),
     ],
 )

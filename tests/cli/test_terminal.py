@@ -1,5 +1,6 @@
 """The command as a process of its own: on a terminal, in a pipe, and under a shell."""
 
+import json
 import os
 import pty
 import select
@@ -91,6 +92,11 @@ def test_a_closed_pipe_ends_it_quietly(cli):
     result = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_json_stays_json_on_a_console_without_unicode(cli):
+    words = ["wf", "run", "-wt", "echo", "-i", '"é😀"']
+    assert json.loads(cli.processes.run(*words, PYTHONIOENCODING="ascii").stdout) == "é😀"
 
 
 async def test_observe_outlasts_a_restart_of_the_server(processes):

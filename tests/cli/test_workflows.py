@@ -253,6 +253,7 @@ def test_nothing_that_a_user_wrote_acts_on_the_terminal(cli):
             1,
             "--input is not JSON: Expecting value: line 1 column 7",
         ),
+        ("wf start -wt T -if -", 1, "- is empty"),
         ("wf start -wt T -i NaN", 1, "JSON has no NaN"),
         ("wf start -wt T --memo_key 'a b' --memo 1", 2, "--memo_key has 2 keys, for 1 value"),
         ("wf start -wt T --retry_interval 5", 2, "--retry_attempts or --retry_expiration"),

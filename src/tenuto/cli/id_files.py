@@ -13,6 +13,7 @@ from tenuto.cli import inputs
 
 _UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _MARKS = "\t,;|"
+_ALIGNED = "  "  # As in a table that was printed.
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 _WORKFLOW = ("workflowid", "workflowids", "wid", "workflow", "id")
 _RUN = ("runid", "runids", "rid", "run")
@@ -21,21 +22,23 @@ _TITLE_ROWS = 10
 _Row = tuple[int, list[str]]  # Its line's number, and its cells.
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def _split(lines: list[str], separator: str, strict: bool) -> Iterator[_Row]:
     import csv
 
-    if separator == "  ":
-        return re.split(r" {2,}", line.strip())
     if len(separator) > 1:
-        return line.split(separator)
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        pattern = " {2,}" if separator == _ALIGNED else re.escape(separator)
+        yield from enumerate((re.split(pattern, line) for line in lines), 1)
+        return
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    for cells in reader:
+        yield reader.line_num, cells
 
 
-def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
-    for number, line in enumerate(lines, 1):
-        cells = [cell.strip() for cell in _cells(line, separator)]
-        if any(cell.strip(_MARKS) for cell in cells):
-            yield number, cells
+def _rows(lines: list[str], separator: str, *, strict: bool = False) -> Iterator[_Row]:
+    """Those that are not empty."""
+    for number, cells in _split(lines, separator, strict):
+        if any(cell.strip(_MARKS + " ") for cell in cells):
+            yield number, [cell.strip() for cell in cells]
 
 
 def _header(lines: list[str], separator: str) -> tuple[int, int, int | None] | None:
@@ -55,9 +58,9 @@ def _header(lines: list[str], separator: str) -> tuple[int, int, int | None] | N
 
 
 def _separator(path: str, lines: list[str]) -> str:
-    for separator in (*_MARKS, "  "):
+    for separator in (*_MARKS, _ALIGNED):
         header = _header(lines, separator)
-        if header and len(_cells(lines[header[0] - 1], separator)) > 1:
+        if header and separator in lines[header[0] - 1]:
             return separator
     for mark in (*_MARKS, " "):
         before_run_id = re.compile(rf'^[^{mark}]+[{mark}]\s*"?{_UUID}|"[{mark}]\s*"?{_UUID}')
@@ -78,11 +81,11 @@ def read(path: str, separator: str | None, *, run_ids: bool = True) -> list[tupl
     """Workflow ids with their run ids, which may be empty."""
     import csv
 
-    lines = inputs.read_text(path).split("\n")
+    lines = [line.strip(" ") for line in inputs.read_text(path).split("\n")]
     try:
         separator = _SPELLED.get(separator, separator) if separator else _separator(path, lines)
         start, workflow, run = _header(lines, separator) or (0, 0, 1)
-        rows = [(number, cells) for number, cells in _rows(lines, separator) if number > start]
+        rows = [row for row in _rows(lines, separator, strict=True) if row[0] > start]
     except (csv.Error, ValueError) as error:
         raise click.ClickException(f"Cannot read {path} as a list of ids: {error}.") from None
     found = []

@@ -52,6 +52,8 @@ def json_values(flag: str, text: str | None, path: str | None) -> list[bytes]:
         output.note(f"{flag} is given, so {path} is not read.")
     elif path:
         source, text = path, read_text(path)
+        if not text.strip():
+            raise click.ClickException(f"{path} is empty. For no input, leave out its flag.")
     try:
         found = split_json(text or "")
     except ValueError as error:

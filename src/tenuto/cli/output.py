@@ -36,6 +36,8 @@ def printable_lines(text: str) -> str:
 
 def printable_json(text: str) -> str:
     """Of JSON on one line, which keeps its meaning."""
+    if not (text.isascii() or sys.stdout.encoding.lower().startswith("utf")):
+        text = "".join(c if c.isascii() else json.dumps(c)[1:-1] for c in text)
     return _escaped(text, json.dumps)
 
 

@@ -119,7 +119,7 @@ ATTENTION: Method[attention.AskAttention, attention.Attention] = _ours(
     "Attention", attention.AskAttention, attention.Attention
 )
 
-# The Cadence calls that the SDK, the CLI and the web UI make. The server's route table has them all.
+# The Cadence calls that the SDK, the CLI and the web UI make. The route table has them all.
 START = cadence(pb.StartWorkflowExecutionRequest, pb.StartWorkflowExecutionResponse)
 SIGNAL = cadence(pb.SignalWorkflowExecutionRequest, pb.SignalWorkflowExecutionResponse)
 SIGNAL_WITH_START = cadence(
