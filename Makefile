@@ -4,8 +4,10 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c '$(SUPPORTED)' 2>/dev/null && echo $$python && break; done)
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The servers of tests and benchmarks leave the web UI's usual port alone.
+export TENUTO_UI_PORT = 0
 
-.PHONY: demo test test-all lint format simulate bench bench-load
+.PHONY: demo test test-all lint format simulate bench bench-load chromium
 
 demo: $(VENV)/installed
 	@$(BIN)/python examples/crash_demo.py
@@ -13,13 +15,13 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q
 
-# Also the programs on Cadence's Go and Java clients, and the blob stores on MinIO and Azurite.
-# Missing tools come from conda-forge, and Azurite from npm.
+# Also the programs on Cadence's Go and Java clients, the blob stores on MinIO and Azurite, and the
+# web UI in Chromium. Missing tools come from conda-forge, Azurite from npm, and Chromium from apt.
 CONDA = micromamba create -y -q -c conda-forge -p $(CURDIR)/.tools/$(1) $(2) \
 	|| { echo "These tests need $(2), or micromamba to install it."; exit 1; }
 TOOLS := go/bin java/bin minio/bin node/bin azurite/node_modules/.bin
 test-all: export PATH := $(subst : ,:,$(TOOLS:%=$(CURDIR)/.tools/%:))$(PATH)
-test-all: test
+test-all: test chromium
 	@go version 2>/dev/null | grep -qE 'go1\.(2[6-9]|[3-9][0-9])' || $(call CONDA,go,'go-nocgo>=1.26')
 	@{ javac -version && mvn -version; } >/dev/null 2>&1 || $(call CONDA,java,'openjdk>=17' maven)
 	@command -v minio >/dev/null || $(call CONDA,minio,minio-server)
@@ -44,17 +46,25 @@ SEEDS ?= 1000
 simulate: $(VENV)/installed-dev
 	@PYTHONPATH=tests $(BIN)/python -m simulator $(FIRST) $(SEEDS) $(BUG:%=--bug %) $(TRACE:%=--trace)
 
-bench: $(VENV)/installed-bench .tools/node_modules .tools/peers
+bench: $(VENV)/installed-bench .tools/node_modules .tools/peers chromium
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/peer_go.py
 	$(BIN)/python benchmarks/wide.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/lanes.py
+	$(BIN)/python benchmarks/web.py
 
 # About 20 minutes, and 3 GB of disk.
 bench-load: $(VENV)/installed
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/overload.py
+
+APT = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
+chromium:
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null \
+		|| command -v google-chrome >/dev/null \
+		|| { $(APT) update && $(APT) install -y --no-install-recommends chromium fonts-liberation >/dev/null; } \
+		|| { echo "This needs Chromium or Chrome on the PATH, or apt-get to install it."; exit 1; }
 
 $(BIN)/python:
 	@test -n "$(PYTHON)" || { echo "Tenuto needs Python 3.11 to 3.13. Try: make PYTHON=/path/to/it"; exit 1; }

@@ -1,6 +1,7 @@
 """An address gives a client of a server; a store URL, a client of an engine in this process."""
 
 import contextlib
+import logging
 import os
 from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
@@ -11,9 +12,17 @@ from tenuto.sdk.codec import Payloads
 from tenuto.sdk.interceptors import Interceptor
 from tenuto.sdk.retry import micros
 from tenuto.wire import methods, pb
-from tenuto.wire.address import DEFAULT_ADDRESS, split_address
+from tenuto.wire.address import DEFAULT_ADDRESS, DEFAULT_HOST, split_address
 from tenuto.wire.link_client import LinkChannel
 from tenuto.wire.methods import Channel
+
+log = logging.getLogger(__name__)
+
+
+def _port(number: int) -> int:
+    if type(number) is not int or not 0 <= number <= 65535:
+        raise ValueError(f"`ui_port` must be a port number such as 8088, not {number!r}.")
+    return number
 
 
 @contextlib.asynccontextmanager
@@ -22,6 +31,7 @@ async def connect(
     *,
     domain: str | None = None,
     listen: str | None = None,
+    ui_port: int | None = None,
     wait: timedelta = timedelta(seconds=5),
     payloads: Payloads | None = None,
     interceptors: Sequence[Interceptor] = (),
@@ -31,9 +41,9 @@ async def connect(
 
     `target` is a server's `host:port`, by default `TENUTO_ADDRESS` or 127.0.0.1:7833, which gets
     `wait` to come up. Or it is a store's URL, such as `sqlite:///shop.db`, and the engine runs in
-    this process; with `listen="127.0.0.1:7833"` other processes can reach it too. `domain` is by
-    default `TENUTO_DOMAIN`, or else "default". `payloads` and `interceptors` also hold for the
-    client's workers.
+    this process; with `listen="127.0.0.1:7833"` other processes can reach it too, and with
+    `ui_port=8088` it serves the web UI on 127.0.0.1. `domain` is by default `TENUTO_DOMAIN`, or
+    else "default". `payloads` and `interceptors` also hold for the client's workers.
     """
     target = target or os.environ.get("TENUTO_ADDRESS") or DEFAULT_ADDRESS
     domain = domain or os.environ.get("TENUTO_DOMAIN") or "default"
@@ -41,13 +51,17 @@ async def connect(
     async with contextlib.AsyncExitStack() as stack:
         channel: Channel
         if "://" in target:
-            from tenuto.node.node import Listen, run_node  # A remote client needs none of it.
+            from tenuto.node.node import Listen, Ui, run_node  # A remote client needs none of it.
 
             where = Listen(*split_address(listen)) if listen else None
-            node = await stack.enter_async_context(run_node(target, env, where))
+            ui = None if ui_port is None else Ui(Listen(DEFAULT_HOST, _port(ui_port)))
+            node = await stack.enter_async_context(run_node(target, env, where, ui=ui))
+            if node.ui_url:
+                log.info("The web UI is at %s", node.ui_url)
             channel, address = node.channel, node.address
-        elif listen:
-            raise ValueError(f"`listen` needs a store's URL, but {target!r} is a server's address.")
+        elif listen or ui_port is not None:
+            name = "listen" if listen else "ui_port"
+            raise ValueError(f"`{name}` needs a store's URL, but {target!r} is a server's address.")
         else:
             channel, address = LinkChannel(target, env), target
             stack.push_async_callback(channel.close)

@@ -23,6 +23,7 @@ class Processes:
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.env = os.environ | {"TENUTO_ADDRESS": self.address, "PYTHONPATH": str(TESTS)}
+        self.env["TENUTO_UI_PORT"] = "0"
         self._started = []
 
     async def spawn(self, *words, until):

@@ -5,6 +5,8 @@ import click
 from tenuto.cli import running
 from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT
 
+_UI_PORT = 8088
+
 
 @click.command()
 @click.option(
@@ -17,26 +19,46 @@ from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT
 )
 @click.option("--host", default=DEFAULT_HOST, show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
+@click.option(
+    "--ui-port",
+    "--web-port",
+    type=click.IntRange(0, 65535),
+    envvar="TENUTO_UI_PORT",
+    show_envvar=True,
+    help=f"The web UI's port. By default {_UI_PORT}, or a free one if that is taken.",
+)
+@click.option("--ui-host", multiple=True, help="A further name by which browsers reach the web UI.")
+@click.option("--no-ui", is_flag=True, help="Serve no web UI.")
 @click.option("--insecure", is_flag=True, help="Allow a host that other machines can reach.")
 @running.log_options
 def server(
-    store: str, host: str, port: int, insecure: bool, log_level: str, log_format: str | None
+    store: str,
+    host: str,
+    port: int,
+    ui_port: int | None,
+    ui_host: tuple[str, ...],
+    no_ui: bool,
+    insecure: bool,
+    log_level: str,
+    log_format: str | None,
 ) -> None:
     """Run a server until it is interrupted."""
     import logging
 
     from tenuto.env import Env
     from tenuto.node import logs
-    from tenuto.node.node import Listen, run_node
+    from tenuto.node.node import Listen, Ui, run_node
 
     logs.configure(log_format, log_level)
     log = logging.getLogger("tenuto.server")
+    ui_listen = Listen(host, _UI_PORT if ui_port is None else ui_port, insecure)
+    ui = None if no_ui else Ui(ui_listen, may_move=ui_port is None, hosts=ui_host)
 
     async def serve() -> None:
         stop = running.stop_signal()
-        async with run_node(store, Env(), Listen(host, port, insecure)) as node:
+        async with run_node(store, Env(), Listen(host, port, insecure), ui=ui) as node:
             running.settle_memory()
-            log.info("Serving", extra={"address": node.address, "store": store})
+            log.info("Serving", extra={"address": node.address, "ui": node.ui_url, "store": store})
             await stop.wait()
             log.info("Stopping")
 

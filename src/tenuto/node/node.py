@@ -2,9 +2,10 @@
 
 import contextlib
 import ipaddress
+import logging
 import socket
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 
 from tenuto.api.service import Api, InProcessChannel
 from tenuto.engine.engine import Engine
@@ -12,8 +13,10 @@ from tenuto.engine.settings import Settings
 from tenuto.env import Env
 from tenuto.store import open_store
 from tenuto.store.protocol import Store
-from tenuto.wire.address import BadAddress
+from tenuto.wire.address import BadAddress, split_address
 from tenuto.wire.grpc_server import GrpcServer
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,21 +38,51 @@ class Listen:
                 "`tenuto server --insecure`."
             )
 
+    def at(self, port: int) -> str:
+        return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
+
+    async def bind(self, listen: Callable[[str, int], Awaitable[int]], what: str = "") -> str:
+        """Gives the address, with the port that was chosen."""
+        try:
+            return self.at(await listen(self.host, self.port))
+        except OSError as error:
+            raise BadAddress(
+                f"Cannot listen on {self.at(self.port)}{what}: {error.strerror}. "
+                "Stop what uses that port, or choose another."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Ui:
+    listen: Listen
+    may_move: bool = False
+    """To a free port, if its own is taken."""
+
+    hosts: Sequence[str] = ()
+    """Further names by which browsers reach it."""
+
 
 @dataclass(frozen=True)
 class Node:
     engine: Engine
     channel: InProcessChannel
     address: str | None
+    ui_url: str | None
 
 
 @contextlib.asynccontextmanager
 async def run_node(
-    store: str | Store, env: Env, listen: Listen | None = None, settings: Settings | None = None
+    store: str | Store,
+    env: Env,
+    listen: Listen | None = None,
+    settings: Settings | None = None,
+    ui: Ui | None = None,
 ) -> AsyncIterator[Node]:
     """Serve for the length of the block. A store given by its URL is opened and closed here."""
     if listen:
         listen.check()
+    if ui:
+        ui.listen.check()
     async with contextlib.AsyncExitStack() as stack:
         if isinstance(store, str):
             store = await open_store(store, env)
@@ -61,14 +94,27 @@ async def run_node(
         engine.spawn(engine.revoke(channel.succeeds))
         if listen:
             server = GrpcServer(Api(engine), env.clock)
-            try:
-                port = await server.listen(listen.host, listen.port)
-            except OSError as error:
-                raise BadAddress(
-                    f"Cannot listen on {listen.host}:{listen.port}: {error.strerror}. "
-                    "Stop what uses that port, or choose another."
-                ) from None
-            address = f"[{listen.host}]:{port}" if ":" in listen.host else f"{listen.host}:{port}"
+            address = await listen.bind(server.listen)
             stack.push_async_callback(server.close)
-        stack.callback(engine.parking.close)  # First, so that parked calls get their answers.
-        yield Node(engine, channel, address)
+        stack.callback(engine.parking.close)  # Before that, so that parked calls get their answers.
+        ui_url = await stack.enter_async_context(_serve_ui(ui, channel, env)) if ui else None
+        yield Node(engine, channel, address, ui_url)
+
+
+@contextlib.asynccontextmanager
+async def _serve_ui(ui: Ui, channel: InProcessChannel, env: Env) -> AsyncIterator[str]:
+    from tenuto.web.server import WebServer  # An embedded engine seldom needs it.
+
+    names = (split_address(host)[0] for host in ui.hosts)
+    server = WebServer(channel, env, [ui.listen.host, *names])
+    try:
+        address = await ui.listen.bind(server.listen, " for the web UI")
+    except BadAddress:
+        if not ui.may_move:
+            raise
+        address = await replace(ui.listen, port=0).bind(server.listen, " for the web UI")
+        log.warning("Port %d is taken, so the web UI is at http://%s", ui.listen.port, address)
+    try:
+        yield f"http://{address}"
+    finally:
+        await server.close()

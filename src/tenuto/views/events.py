@@ -8,6 +8,8 @@ from tenuto.wire.values import attributes, span
 
 Tone = Literal["good", "bad", "warning", "neutral"]
 
+ORIGINS = ("scheduled_event_id", "initiated_event_id", "started_event_id")
+
 _TONES: dict[str, Tone] = {
     "Completed": "good",
     "Fired": "good",
@@ -43,7 +45,7 @@ def tone(event: pb.HistoryEvent) -> Tone:
 def origin(event: pb.HistoryEvent) -> int:
     """The id of the event that began what this one goes on with, or 0."""
     what = attributes(event)
-    for field in ("scheduled_event_id", "initiated_event_id", "started_event_id"):
+    for field in ORIGINS:
         if found := getattr(what, field, 0):
             return int(found)
     return 0
@@ -130,7 +132,8 @@ def _remarks(what: Any) -> list[str]:
         case pb.TimerStartedEventAttributes():
             remarks.append(words.span(span(what.start_to_fire_timeout)))
         case pb.DecisionTaskScheduledEventAttributes():
-            remarks.append(f"on {what.task_list.name}")
+            is_sticky = what.task_list.kind == pb.TASK_LIST_KIND_STICKY
+            remarks.append("for the same worker" if is_sticky else f"on {what.task_list.name}")
         case pb.DecisionTaskStartedEventAttributes() | pb.ActivityTaskStartedEventAttributes():
             remarks.append(what.identity and f"by {what.identity}")
         case pb.UpsertWorkflowSearchAttributesEventAttributes():

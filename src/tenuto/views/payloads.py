@@ -1,25 +1,28 @@
 """Payloads as text. The work that one takes is bounded by the length that is asked for."""
 
+import asyncio
 import codecs
 import itertools
 import re
 import zlib
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
 
-from tenuto.env import Env
 from tenuto.sdk import claims
-from tenuto.sdk.codec import Codec, Payloads
 from tenuto.sdk.payloads import PayloadError
 from tenuto.views import words
-from tenuto.wire import limits
+from tenuto.wire import limits, methods
+from tenuto.wire.errors import BadRequest
+from tenuto.wire.messages import BlobChunk
 from tenuto.wire.methods import Channel
 
 Form = Literal["empty", "json", "text", "bytes", "encrypted", "offloaded", "unreadable"]
 
 LIMIT = 16 * limits.KIB
+_ZLIB = claims.envelope("zlib")[:-1]
 _DEEPEST = 32  # Indenting takes the square of the depth.
 _STRINGS = re.compile(rb'"(?:[^"\\]|\\.)*+"')
 _BRACKETS = re.compile(rb"[\[\]{}]")
@@ -39,7 +42,7 @@ class Shown:
     is_cut: bool = False
     is_compressed: bool = False
     is_on_server: bool = False
-    """It was offloaded, and `whole` can fetch it."""
+    """It was offloaded, and `pieces` can fetch it."""
 
 
 def show(data: bytes, limit: int = LIMIT, *, indent: bool = True) -> Shown:
@@ -61,10 +64,36 @@ def line(data: bytes, limit: int = 100) -> str:
     return show(data, limit, indent=False).text.replace("\n", " ")
 
 
-async def whole(data: bytes, channel: Channel, domain: str, env: Env) -> bytes:
-    """Fetched from the server and decompressed. Raises `BlobError` or `PayloadError`."""
-    server = claims.ServerBlobs(channel.call, domain)
-    return await Codec(Payloads(), claims.Claims(domain, server, None, "", env), env).decode(data)
+async def pieces(data: bytes, channel: Channel, domain: str) -> AsyncIterator[bytes]:
+    """All of it, a little at a time: fetched if it is on the server, and decompressed."""
+    inflater, is_first = None, True
+    async for piece in _stored(data.removeprefix(claims.JAVA_INLINE), channel, domain):
+        if is_first and piece.startswith(_ZLIB):
+            inflater, piece = zlib.decompressobj(), bytes(claims.unwrap(piece)[1])
+        is_first = False
+        if inflater is None:
+            yield piece
+        while inflater and not inflater.eof and (plain := _inflate(inflater, piece)):
+            yield plain
+            piece = inflater.unconsumed_tail
+            await asyncio.sleep(0)
+
+
+async def _stored(data: bytes, channel: Channel, domain: str) -> AsyncIterator[bytes]:
+    if not (shown := show(data, 1)).is_on_server:
+        yield data
+        return
+    digest = claims.unwrap(data)[0][1]
+    for index in range(-(-shown.size // limits.BLOB_CHUNK_BYTES)):
+        yield await channel.call(methods.GET_BLOB, BlobChunk(domain, digest, index))
+        await asyncio.sleep(0)
+
+
+def _inflate(inflater: "zlib._Decompress", data: bytes) -> bytes:
+    try:
+        return inflater.decompress(data, limits.MIB)
+    except zlib.error as error:
+        raise BadRequest(f"A compressed payload is damaged: {error}") from None
 
 
 def values(data: bytes) -> list[bytes]:

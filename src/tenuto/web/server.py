@@ -1,0 +1,60 @@
+"""Serves the UI over HTTP on the running event loop."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import uvicorn
+from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.server import ServerState
+
+from tenuto.env import Env
+from tenuto.web import routes
+from tenuto.web.guards import Guards
+from tenuto.wire.methods import Channel
+
+_CONNECTIONS = 1000
+
+
+class WebServer:
+    """Uvicorn's protocol without its `Server`, which takes the signals and wakes when idle."""
+
+    def __init__(self, channel: Channel, env: Env, hosts: Sequence[str]) -> None:
+        """`hosts` are the names, besides those of loopback, by which a browser may call it."""
+        self._app = Guards(routes.application(channel, env), hosts)
+        self._state = ServerState()
+        self._config = uvicorn.Config(
+            self._serve,
+            interface="asgi3",
+            http="h11",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            proxy_headers=False,
+            limit_concurrency=_CONNECTIONS,
+        )
+
+    async def listen(self, host: str, port: int) -> int:
+        loop = asyncio.get_running_loop()
+        self._listener = await loop.create_server(self._protocol, host or None, port)
+        return int(self._listener.sockets[0].getsockname()[1])
+
+    async def close(self) -> None:
+        self._listener.close()
+        for connection in list(self._state.connections):
+            connection.transport.abort()
+        await asyncio.sleep(0)  # The requests learn that nobody waits for them.
+        for task in self._state.tasks:
+            task.cancel()
+        await asyncio.gather(*self._state.tasks, return_exceptions=True)
+
+    def _protocol(self) -> Any:
+        protocol = H11Protocol(self._config, self._state, {})
+        protocol.access_log = False  # The setting would silence a host application's log too.
+        return protocol
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with contextlib.suppress(asyncio.CancelledError):  # Uvicorn would log it as a crash.
+            await self._app(scope, receive, send)
