@@ -3,11 +3,13 @@
 import json
 import os
 import pty
+import re
 import select
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -74,6 +76,18 @@ def test_observe_is_live_and_ctrl_c_leaves_the_run_alone(cli):
     assert watching.end() == 130 and "Traceback" not in watching.shown
     assert watching.shown.rindex("\x1b[?25h") > watching.shown.rindex("\x1b[?25l")  # The cursor.
     assert "running" in cli("wf desc -w ID")
+
+
+def test_an_interrupted_batch_accounts_for_every_run(cli):
+    Path("ids.txt").write_text("".join(f"nobody-{n}\n" for n in range(100_000)))
+    words = "wf reset-batch -if ids.txt --reset_type LastDecisionCompleted --re audit -y"
+    batch = Terminal(cli, *words.split(), "--input_parallelism", "4")
+    batch.expect("nobody-9")
+    batch.process.send_signal(signal.SIGINT)
+    assert batch.end() == 130
+    failed, left = map(int, re.search(r"(\d+) failed, (\d+) not tried", batch.shown).groups())
+    assert failed + left == 100_000 and f"nobody-{failed - 1} " in batch.shown
+    assert f"nobody-{failed} " not in batch.shown
 
 
 def test_more_asks_before_each_page(alone):

@@ -1,5 +1,6 @@
 """The top of the command tree: the flags that all commands share, and how any of them ends."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable
@@ -42,6 +43,8 @@ def _explained(error: Exception) -> str | None:
         return f"{error} --context_timeout sets how long a call may take."
     if isinstance(error, BlobError | PayloadError):
         return f"{error} --app MODULE gives this command your application's tenuto.Payloads."
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return f"Cannot write the output: {error.strerror}."
     if isinstance(error, UnicodeEncodeError):
         return f"{error.object!r} is not valid text. Check the terminal's encoding."
     return str(error) if isinstance(error, ApiError | BadAddress | BadExport) else None

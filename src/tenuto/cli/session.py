@@ -10,6 +10,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import click
+
 if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
@@ -140,7 +142,11 @@ class Session:
     def payloads(self) -> "Payloads | None":
         from tenuto.cli import app
 
-        return app.payloads(app.load(self.app)[0]) if self.app else None
+        if not self.app:
+            return None
+        if (found := app.payloads(app.load(self.app)[0])) is None:
+            raise click.ClickException(f"The module {self.app} has no tenuto.Payloads for --app.")
+        return found
 
     @functools.cached_property
     def _codec(self) -> "Codec":
@@ -150,7 +156,11 @@ class Session:
         from tenuto.sdk.codec import Payloads
 
         blobs = ServerBlobs(self._call, self.domain)
-        return make_codec(self.payloads or Payloads(), self.domain, blobs, Env())
+        settings = self.payloads or Payloads()
+        try:
+            return make_codec(settings, self.domain, blobs, Env())
+        except ValueError as error:  # A missing extra, or a store's URL.
+            raise click.ClickException(str(error)) from None
 
     def seal(self, request: Any) -> None:
         """Compress, encrypt and offload its payloads, as the application's own client would."""

@@ -5,7 +5,6 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterator
-from typing import TextIO
 
 import click
 
@@ -18,11 +17,29 @@ def is_attended() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def is_file(stream: TextIO) -> bool:
+def _is_piped() -> bool:
+    """What reads the pipe may draw on the same terminal, as a pager or `jq` does."""
+    return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+
+
+@contextlib.contextmanager
+def finishing_first() -> Iterator[Callable[[], bool]]:
+    """Ctrl-C waits for the end of the block, which can ask whether it came. A second does not."""
+    import signal
+
+    came: list[int] = []
+
+    def hold(number: int, _frame: object) -> None:
+        came.append(number)
+        signal.signal(number, before)
+
+    before = signal.signal(signal.SIGINT, hold)
     try:
-        return stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
-    except OSError:
-        return False
+        yield lambda: bool(came)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if came:
+        raise KeyboardInterrupt
 
 
 def ask(question: str, *, default: bool = False) -> bool:
@@ -50,7 +67,7 @@ def progress(
     label: str, total: Callable[[], int] | None = None, *, shown: bool = True
 ) -> Iterator[Callable[[int], None]]:
     """Yields the way to count work as done. `total` is asked only if there is a bar to draw."""
-    if not (shown and sys.stderr.isatty()):
+    if not (shown and sys.stderr.isatty()) or _is_piped():
         yield lambda _: None
         return
     from rich import progress as parts

@@ -187,8 +187,8 @@ def _print_all(session: Session, method: Any, request: Any, given: dict[str, Any
     def total() -> int:
         return queries.count(session, request.query)
 
-    # Rows on a terminal show their own progress, and a pipe may lead to a pager.
-    with terminal.progress("Listing", total, shown=terminal.is_file(sys.stdout)) as advance:
+    # Rows on a terminal show their own progress.
+    with terminal.progress("Listing", total, shown=not sys.stdout.isatty()) as advance:
         _print(session, counted(advance), given)
 
 

@@ -5,7 +5,6 @@ A workflow id is reset once, since a second reset would terminate the run that t
 """
 
 import collections
-import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -136,16 +135,15 @@ def _reset_all(
 
     width = given["input_parallelism"]
     flying: collections.deque[Future[_Outcome]] = collections.deque()
-    with ThreadPoolExecutor(width) as pool:
-        try:
-            for target in itertools.takewhile(lambda _: not lost, targets.items()):
-                flying.append(pool.submit(one, *target))
-                if len(flying) == width:
-                    flying[0].result()
-                    report(flying.popleft().result())
-        finally:
-            for future in flying:
-                report(future.result())
+    with terminal.finishing_first() as is_interrupted, ThreadPoolExecutor(width) as pool:
+        for target in targets.items():
+            if lost or is_interrupted():
+                break
+            flying.append(pool.submit(one, *target))
+            if len(flying) == width:
+                report(flying.popleft().result())
+        for future in flying:
+            report(future.result())
     if lost:
         raise lost[0]
 
