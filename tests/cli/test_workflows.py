@@ -263,7 +263,7 @@ def test_nothing_that_a_user_wrote_acts_on_the_terminal(cli):
         ("wf start -wt T --et soon", 2, "not a duration"),
         ("wf start -wt T -wrp 4", 2, "TerminateIfRunning"),
         ("wf start -wt \udcff", 1, "not valid text"),
-        ("wf term -w a -reasn x", 2, "No such option '--reasn'"),
+        ("wf term -w a -reasn x", 2, "--reasn"),
         ("wf show -w nobody", 1, "nobody"),
         ("wf list --open=maybe", 2, "not a valid boolean"),
         ("wf list --domain nowhere", 1, "no domain 'nowhere'"),

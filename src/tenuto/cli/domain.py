@@ -174,7 +174,7 @@ def describe(session: Session, domain_id: str, print_json: bool, style: str | No
 @click.option("--all", "-a", "with_all", is_flag=True, help="Deprecated domains too.")
 @click.option("--deprecated", "--dep", is_flag=True, help="Only deprecated domains.")
 @click.option("--prefix", default="", help="Only names that begin with this.")
-@click.option("--pagesize", "--ps", type=values.PAGE_SIZE, metavar="N", help="Domains to a call.")
+@click.option("--pagesize", "--ps", type=values.PAGE_SIZE, help="Domains to a call.")
 @click.option("--print_full", "--pf", is_flag=True, help="Every setting of each.")
 @formats.options
 @click.pass_obj

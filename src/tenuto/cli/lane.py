@@ -1,20 +1,17 @@
 """`tenuto lane`."""
 
 import json
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tenuto.cli import output
-from tenuto.cli.flags import Group
+from tenuto.cli.flags import F, Group
 from tenuto.cli.session import Session
-from tenuto.cli.values import seconds
+from tenuto.cli.values import SECONDS
 
 if TYPE_CHECKING:
-    from tenuto.wire.lanes import LaneInfo, Policy
-
-F = TypeVar("F", bound=Callable[..., Any])
+    from tenuto.wire.lanes import LaneInfo
 
 _POLICIES = ["parallel", "serial_wait", "serial_discard", "serial_priority"]
 
@@ -37,43 +34,32 @@ def _name(workflow_type: str | None, key: str | None) -> str:
     return f"{lanes.TYPE}{workflow_type}" if key is None else f"{lanes.KEY}{key}"
 
 
-def _told(policy: "Policy") -> str:
-    is_serial = policy.policy != "parallel"
-    parts = {
-        policy.policy: True,
-        f"limit {policy.limit}": is_serial,
-        f"queue {policy.queue}": policy.policy == "serial_wait" or (policy.binds and not is_serial),
-        f"wait {policy.wait:g}s": policy.wait,
-        f"grace {policy.grace:g}s": policy.policy == "serial_priority",
-        f"rate {policy.rate:g} per {policy.per:g}s": policy.rate,
-        f"debounce {policy.debounce:g}s": policy.debounce,
-    }
-    return ", ".join(part for part, applies in parts.items() if applies)
-
-
 @lane.command("set")
 @_which
 @click.option("--policy", type=click.Choice(_POLICIES, case_sensitive=False), required=True)
 @click.option("--limit", type=click.IntRange(1), help="Runs at once; by default 1.")
 @click.option("--queue", type=click.IntRange(0), help="Runs that may wait; by default 100000.")
-@click.option("--wait", type=seconds, help="How long a run may wait, such as 90s or 1h30m.")
-@click.option("--grace", type=seconds, help="Before serial_priority terminates; by default 30s.")
+@click.option("--wait", type=SECONDS, help="How long a run may wait, such as 90s or 1h30m.")
+@click.option("--grace", type=SECONDS, help="Before serial_priority terminates; by default 30s.")
 @click.option("--rate", type=click.FloatRange(0), help="Admissions in each --per.")
-@click.option("--per", type=seconds, help="By default 1s.")
-@click.option("--debounce", type=seconds, help="Run only the last of a burst, after this quiet.")
+@click.option("--per", type=SECONDS, help="By default 1s.")
+@click.option("--debounce", type=SECONDS, help="Run only the last of a burst, after this quiet.")
 @click.pass_obj
 def set_policy(where: Session, /, workflow_type: str | None, key: str | None, **given: Any) -> None:
     """Set a workflow type's whole policy, for every client. It applies to the queue at once."""
+    from tenuto.views import lanes as told
     from tenuto.wire import lanes, methods
 
     name = _name(workflow_type, key)
     text = json.dumps({k: v for k, v in (given | {"key": key}).items() if v is not None})
     where.call(methods.SET_LANE, lanes.SetLane(where.domain, name, text.encode()))
-    output.say(f"Lane {name} is {_told(lanes.parse(text, is_keyed=bool(key)))}.")
+    output.say(f"Lane {name} is {told.policy(lanes.parse(text, is_keyed=bool(key)))}.")
 
 
 def _show(infos: "list[LaneInfo]") -> None:
-    rows = [(i.name, str(i.holders), str(i.waiters), _told(i.policy)) for i in infos]
+    from tenuto.views import lanes as told
+
+    rows = [(i.name, str(i.holders), str(i.waiters), told.policy(i.policy)) for i in infos]
     output.table(["Lane", "Holders", "Waiters", "Policy"], rows)
 
 

@@ -30,7 +30,7 @@ _catch_up = click.option("--catch_up_policy", type=_CATCH_UP, help="For fires th
 
 
 def _times(*, required: bool) -> Callable[[Any], Any]:
-    settings: Any = {"type": values.time, "metavar": "TIME", "required": required}
+    settings: Any = {"type": values.TIME, "required": required}
     return flags.together(
         click.option("--start_time", "--st", help="Such as 2030-01-31T12:00:00Z.", **settings),
         click.option("--end_time", "--endt", **settings),
@@ -43,10 +43,8 @@ def _settings(*, is_new: bool) -> Callable[[Any], Any]:
         _times(required=False),
         starts.span_option("--jitter", help="Delay each start at random, by up to this."),
         _overlap,
-        click.option("--buffer_limit", type=values.COUNT, metavar="N", help="With Buffer."),
-        click.option(
-            "--concurrency_limit", type=values.COUNT, metavar="N", help="With Concurrent."
-        ),
+        click.option("--buffer_limit", type=values.COUNT, help="With Buffer."),
+        click.option("--concurrency_limit", type=values.COUNT, help="With Concurrent."),
         _catch_up,
         starts.span_option("--catch_up_window", help="How far back to catch up."),
         click.option("--pause_on_failure/--no_pause_on_failure", default=None),
@@ -190,7 +188,7 @@ def describe(session: Session, schedule_id: str, print_json: bool) -> None:
 
 
 @schedule.command("list/l")
-@click.option("--pagesize", "--ps", type=values.PAGE_SIZE, metavar="N", help="Schedules to a call.")
+@click.option("--pagesize", "--ps", type=values.PAGE_SIZE, help="Schedules to a call.")
 @output.json_option
 @click.pass_obj
 def list_all(session: Session, pagesize: int | None, print_json: bool) -> None:

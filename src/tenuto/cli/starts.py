@@ -14,7 +14,7 @@ _RETRY = ("attempts", "expiration", "interval", "backoff", "max_interval")
 
 
 def span_option(*names: str, help: str, **settings: Any) -> Callable[[Any], Any]:
-    return click.option(*names, type=values.span, metavar="SECONDS", help=help, **settings)
+    return click.option(*names, type=values.SPAN, help=help, **settings)
 
 
 def options(*, timeout: str | None, interval: int, backoff: float) -> Callable[[Any], Any]:
@@ -36,7 +36,7 @@ def options(*, timeout: str | None, interval: int, backoff: float) -> Callable[[
         click.option("--memo_file", type=inputs.FILE),
         click.option("--search_attr_key", default="", help="Attributes, with | between."),
         click.option("--search_attr_value", default="", help="A value or JSON array for each."),
-        click.option("--retry_attempts", type=values.COUNT, metavar="N", help="Tries in all."),
+        click.option("--retry_attempts", type=values.COUNT, help="Tries in all."),
         span_option("--retry_expiration", help="How long to go on trying."),
         span_option("--retry_interval", default=str(interval), show_default=True, help=""),
         click.option(

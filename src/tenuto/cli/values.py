@@ -22,14 +22,6 @@ _LETTERS = dict(zip("smhdwMy", _UNITS.values(), strict=True))
 _LARGEST = 2**31 - 1  # Of the API's counts.
 
 
-def whole(least: int, most: int = _LARGEST) -> Callable[[str], int]:
-    """Like `click.IntRange`, but it does not crowd the help with bounds that nobody meets."""
-    return lambda text: int(click.IntRange(least, most)(text) or 0)
-
-
-COUNT, PAGE_SIZE = whole(0), whole(1)
-
-
 def _counted(text: str) -> int | None:
     """`15m`, `2 days` or `3M`, which is months."""
     if not (match := re.fullmatch(r"([0-9]{1,9}) ?([A-Za-z]+)", text)):
@@ -49,10 +41,6 @@ def span(text: str) -> int:
     if micros > _LONGEST:
         raise ValueError(f"{text} is more than 100 years")
     return micros
-
-
-def seconds(text: str) -> float:
-    return span(text) / _SECOND
 
 
 def time(text: str) -> int:
@@ -82,6 +70,30 @@ def time(text: str) -> int:
     if not 1970 <= parsed.year < 2262:
         raise ValueError(f"{text!r} is not between the years 1970 and 2261")
     return from_datetime(parsed)
+
+
+class _Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """`name` is how the help shows the value."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(str(value))
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+def whole(least: int, most: int = _LARGEST) -> _Parsed:
+    """Like `click.IntRange`, but it does not crowd the help with bounds that nobody meets."""
+    return _Parsed("n", click.IntRange(least, most))
+
+
+COUNT, PAGE_SIZE = whole(0), whole(1)
+TIME, SPAN = _Parsed("time", time), _Parsed("seconds", span)
+SECONDS = _Parsed("seconds", lambda text: span(text) / _SECOND)
 
 
 def _squeezed(name: str) -> str:

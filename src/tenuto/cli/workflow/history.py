@@ -24,7 +24,6 @@ _limit_option = click.option(
     "--maxl",
     "limit",
     type=values.COUNT,
-    metavar="N",
     help=f"Cut each value here; 0 for never. By default {_FIELD_CHARACTERS} in a table.",
 )
 detail_options: Callable[[Any], Any] = flags.together(

@@ -35,11 +35,10 @@ _filters: Callable[[Any], Any] = flags.together(
     click.option(
         "--earliest_time",
         "--et",
-        type=values.time,
-        metavar="TIME",
+        type=values.TIME,
         help="Of the start: 2030-01-31T12:00:00Z, or an age such as 15m.",
     ),
-    click.option("--latest_time", "--lt", type=values.time, metavar="TIME"),
+    click.option("--latest_time", "--lt", type=values.TIME),
     click.option("--exclude_query", help="Leave out the workflow ids that this search finds."),
 )
 _looks: Callable[[Any], Any] = flags.together(
@@ -58,7 +57,7 @@ _looks: Callable[[Any], Any] = flags.together(
 
 def _page_size(default: int) -> Callable[[Any], Any]:
     return click.option(
-        "--pagesize", "--ps", type=values.PAGE_SIZE, metavar="N", default=default, show_default=True
+        "--pagesize", "--ps", type=values.PAGE_SIZE, default=default, show_default=True
     )
 
 

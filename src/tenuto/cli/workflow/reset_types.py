@@ -42,13 +42,10 @@ options: Callable[[Any], Any] = flags.together(
     click.option(
         "--earliest_time",
         "--et",
-        type=values.time,
-        metavar="TIME",
+        type=values.TIME,
         help="For DecisionCompletedTime: the first decision from this time on.",
     ),
-    click.option(
-        "--latest_time", "--lt", type=values.time, metavar="TIME", help="Or the last up to it."
-    ),
+    click.option("--latest_time", "--lt", type=values.TIME, help="Or the last up to it."),
 )
 
 

@@ -52,7 +52,6 @@ def request(
     "--event_id",
     "--eid",
     type=values.whole(1),
-    metavar="N",
     help="The event that ends the decision to be made again.",
 )
 @options

@@ -38,7 +38,7 @@ _options: Callable[[Any], Any] = flags.together(
     ),
     starts.span_option("--delay_start_seconds", "delay", help="Wait this long before it begins."),
     starts.span_option("--jitter_start_seconds", "jitter", help="And up to this, at random."),
-    click.option("--first_run_at_time", "first_at", type=values.time, metavar="TIME"),
+    click.option("--first_run_at_time", "first_at", type=values.TIME),
     click.option("--header_key", default="", help="Keys, with space between."),
     click.option("--header_value", metavar="JSON", help="A value for each key."),
     click.option("--header_file", type=inputs.FILE),
