@@ -97,3 +97,20 @@ async def test_a_lower_rate_applies_at_once_and_a_higher_one_after_a_minute(serv
     assert await drain(server) == []
     await server.clock.advance(1)
     assert await drain(server) == list(range(5))
+
+
+async def test_only_a_normal_list_hints_at_its_backlog(server):
+    sticky = {"name": "mine", "kind": pb.TASK_LIST_KIND_STICKY}
+    for id in "abc":
+        await server.start(id)
+    for left in (2, 1, 0):
+        task = await server.decision()
+        assert left != 2 or task.backlog_count_hint > 0
+        await server.answer(task, sticky_attributes={"worker_task_list": sticky})
+    polling = server.begin("PollForDecisionTask", task_list=sticky)
+    await settle()
+    for id in "abc":
+        await server.signal(id)
+    assert (await polling).workflow_execution.workflow_id == "a"
+    task = await server.call("PollForDecisionTask", task_list=sticky)
+    assert (task.workflow_execution.workflow_id, task.backlog_count_hint) == ("b", 0)

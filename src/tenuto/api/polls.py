@@ -149,7 +149,9 @@ async def cadence_decision(
     for task in await _decisions(call, _single(request), sticky):
         response = decision_response(task)
         waiting = call.engine.matching.lists.get(queue_name(call.domain.id, "decision", name))
-        response.backlog_count_hint = len(waiting.head) if waiting else 0
+        # After a hint on its sticky list, Go polls no other until a reply takes that back. If
+        # replies cross, or those tasks time out, new runs would wait for a minute.
+        response.backlog_count_hint = len(waiting.head) if waiting and not sticky else 0
         return response
     return pb.PollForDecisionTaskResponse()
 
