@@ -114,6 +114,19 @@ async def test_a_run_shows_its_steps_its_pending_work_and_its_first_and_latest_e
     assert (await pages.links(await pages.run("child")))["w"] == await pages.run("w")
 
 
+async def test_a_decisions_first_failure_shows_at_once(server, pages):
+    await server.start()
+    await server.call(
+        "RespondDecisionTaskFailed",
+        task_token=(await server.decision()).task_token,
+        cause="DECISION_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE",
+        details=d.data(b"nil map"),
+    )
+    assert re.search(
+        "Decision Scheduled Attempt 2 .* nil map", await pages.text(await pages.run("w"))
+    )
+
+
 @pytest.mark.parametrize("kept", [0, 10_000])
 async def test_a_long_history_is_paged_as_it_grows(server, pages, monkeypatch, kept):
     monkeypatch.setattr(digests, "_KEPT_EVENTS", kept)

@@ -70,6 +70,20 @@ def test_other_failures(reason, details, line, stack):
     assert (problem.line(), problem.stack) == (line, stack)
 
 
+def test_javas_causes_and_local_activities():
+    inner = b'{"class":"java.io.IOException","detailMessage":"eof","stackTrace":""}'
+    outer = b'{"class":"Wrapper","detailMessage":"m","stackTrace":"A.b","cause":%s}' % inner
+    header = {"LocalActivityHeader": {"data": b'{"activityType":"S::act","errReason":"Wrapper"}'}}
+    marker = {
+        "marker_name": "LocalActivity",
+        "header": {"fields": header},
+        "details": {"data": outer},
+    }
+    event = pb.HistoryEvent(marker_recorded_event_attributes=marker)
+    assert events.summary(event) == "local activity S::act · Wrapper: m"
+    assert events.problem(event).causes == ("java.io.IOException: eof",)
+
+
 def test_an_outcome_is_summarised_with_its_activity():
     asked = {"activity_type": {"name": "charge"}, "input": {"data": b"1 2"}}
     failed = {"scheduled_event_id": 5, "failure": {"reason": "Declined"}}

@@ -36,6 +36,12 @@ class Problem:
         return "\n".join(filter(None, [head, details, *causes, self.stack.rstrip()]))
 
 
+class _Throwable(msgspec.Struct, rename={"type": "class", "message": "detailMessage"}):
+    type: str
+    message: str = ""
+    cause: "_Throwable | None" = None
+
+
 def read(reason: str, details: bytes) -> Problem:
     """From the two parts of a `Failure`."""
     shown = payloads.show(details, _LONGEST_REPORT, indent=False)
@@ -57,7 +63,10 @@ def read(reason: str, details: bytes) -> Problem:
 
 
 def _reported(report: Report, json: str) -> Problem:
-    causes, cause = list[str](), report.cause
+    causes: list[str] = []
+    cause: Report | _Throwable | None = report.cause
+    with contextlib.suppress(ValueError, RecursionError):
+        cause = cause or msgspec.json.decode(json, type=_Throwable).cause
     while cause and len(causes) < _CAUSES:
         causes.append(Problem(cause.type, cause.message).line())
         cause = cause.cause

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import msgspec
 from starlette.responses import RedirectResponse, Response
 
-from tenuto.views import fields
+from tenuto.views import events, fields
+from tenuto.views.failures import Problem
 from tenuto.web.addresses import link
 from tenuto.web.digests import Digest
 from tenuto.web.pages import search
@@ -52,6 +53,7 @@ async def page(visit: Visit) -> Response:
         origin=digest.began,
         chart=await timeline.chart(list(digest.steps.values()), by_id),
         troubles=await _troubles(run),
+        decision_error=await _decision_error(run, digest),
         most=_PENDING,
         activities=heapq.nlargest(_PENDING, pending, key=lambda each: each.attempt),
         timers=heapq.nsmallest(_PENDING, digest.timers.values(), key=lambda each: each.due),
@@ -68,6 +70,13 @@ async def _troubles(run: Run) -> list[Trouble]:
         return []
     ask = AskAttention(run.visit.domain, workflow_id=run.workflow_id, run_id=run.id)
     return (await run.visit.call(methods.ATTENTION, ask)).troubles[:_TROUBLES]
+
+
+async def _decision_error(run: Run, digest: Digest) -> Problem | None:
+    """Go and Java report only the first failure, and take a while to need attention."""
+    if not (run.described.pending_decision.attempt and digest.decisions):
+        return None
+    return events.problem(await run.event(digest.decisions[-1]))
 
 
 async def _newest(run: Run) -> Run | None:
