@@ -80,6 +80,7 @@ async def test_a_failure_is_not_retried_and_arrives_whole(world, local):
     *facts, stack = await world.run(flow)
     assert facts == ["charge", "Declined", "card expired", {"code": 54}]
     assert "raise Declined" in stack and calls == [1]
+    assert stack.split('File "')[1].startswith(__file__)
 
 
 async def test_a_result_that_cannot_be_sent_does_not_repeat_the_work(world, local):

@@ -1,12 +1,11 @@
 """How failures are raised, and how they travel as a Cadence reason with details."""
 
 import contextlib
-import traceback
 from typing import Any, Literal, cast
 
 import msgspec
 
-from tenuto.sdk import payloads
+from tenuto.sdk import payloads, sites
 from tenuto.wire import lanes, limits, pb
 
 FINAL = "tenuto.Failure"
@@ -43,7 +42,7 @@ class Report(msgspec.Struct, omit_defaults=True):
     @classmethod
     def of(cls, error: BaseException, depth: int = 0) -> "Report":
         # Lone surrogates, as in an undecodable file name, would make the JSON fail.
-        trace = "" if depth else "".join(traceback.format_exception(error))
+        trace = "" if depth else sites.trace_of(error)
         message, stack = (
             text.encode(errors="backslashreplace").decode()
             for text in (str(error)[:_TEXT], trace[-_TEXT:])

@@ -5,7 +5,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -61,3 +61,11 @@ def waiting_at(tasks: Iterable[asyncio.Task[Any]]) -> list[str]:
 def stack_trace(tasks: Iterable[asyncio.Task[Any]]) -> str:
     stacks = ("".join(traceback.StackSummary.extract(_awaiting(task)).format()) for task in tasks)
     return "\n".join(filter(None, stacks))
+
+
+def trace_of(error: BaseException) -> str:
+    """An error's traceback, from the user's outermost frame on."""
+    start: TracebackType | None = error.__traceback__
+    while start and not _is_users(start.tb_frame):
+        start = start.tb_next
+    return "".join(traceback.format_exception(type(error), error, start or error.__traceback__))

@@ -69,13 +69,13 @@ class Worker:
         self._client = client
         self._name = f"{client.identity}:{client.env.new_id()}"
         self._resources = [Resource(client, *each) for each in (resources or {}).items()]
-        self._rules = Rules((*client.interceptors, *interceptors), client.codec.is_secret)
+        self.rules = Rules((*client.interceptors, *interceptors), client.codec.is_secret)
         self._rate = activities_per_second
         self._max_activities, self._max_decisions = max_activities, max_decisions
         self._max_step = max_step
         self._grace = micros(grace)
         self._decider = Decider(
-            client, self.registry, self._rules, self._name, cached_runs, max_activities
+            client, self.registry, self.rules, self._name, cached_runs, max_activities
         )
         self._openers: list[Poller] = []  # Of sessions.
         self._pollers: list[Poller] = []
@@ -98,7 +98,7 @@ class Worker:
 
     def _start_polling(self) -> None:
         client, activities = self._client, self.registry.activities
-        interceptors, take = self._rules.interceptors, methods.POLL_ACTIVITIES
+        interceptors, take = self.rules.interceptors, methods.POLL_ACTIVITIES
 
         def poll(task_list: str, worker: str = "", rate: float | None = None) -> Poll:
             return Poll(client.domain, task_list, client.identity, self._name + worker, 1, rate)

@@ -12,7 +12,9 @@ _reason = click.option("--reason", "--re", default="")
 def _set_paused(session: Session, workflow_id: str, run_id: str, paused: bool, reason: str) -> None:
     from tenuto.wire import attention, methods
 
-    request = attention.Pause(session.domain, workflow_id, run_id, paused, reason, session.identity)
+    request = attention.Pause(
+        session.domain, workflow_id, run_id, paused, reason, session.identity, runs.new_id()
+    )
     session.call(methods.PAUSE, request)
     output.say(f"Workflow {workflow_id} is {'paused' if paused else 'resumed'}.")
 

@@ -42,7 +42,7 @@ async def _checks(
 ) -> AsyncIterator[_Check]:
     from tenuto.testing.replayer import Replayer, replay_run
 
-    kinds, rules = worker.registry.workflows, worker._rules
+    kinds, rules = worker.registry.workflows, worker.rules
     if files:
         own = rules.interceptors[len(client.interceptors) :]
         replayer = Replayer([kind.workflow for kind in kinds.values()], interceptors=own)
