@@ -48,8 +48,10 @@ async def test_examples(processes, page):
 def test_links_lead_somewhere():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-            assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]
+            assert (page.parent / target).is_file(), (page, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+                assert anchor in [h.lower().replace(" ", "-") for h in headings], (page, anchor)
 
 
 def test_every_public_name_loads():

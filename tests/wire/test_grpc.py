@@ -174,8 +174,9 @@ async def test_gzip_is_read(channel):
 
 
 async def parked(node, count):
-    while len(node.engine.parking._parked) != count:
-        await asyncio.sleep(0.005)
+    async with asyncio.timeout(25):
+        while sum(len(futures) for futures, _ in node.engine.parking._parked.values()) != count:
+            await asyncio.sleep(0.005)
 
 
 async def test_thousands_of_polls_can_park_and_leave_at_once(node, channel):
