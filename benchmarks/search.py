@@ -13,7 +13,7 @@ import tenuto
 import workloads
 from tenuto.env import SECOND, Env
 from tenuto.store import open_store
-from tenuto.store.protocol import Batch, Listing, PutAttribute
+from tenuto.store.protocol import Batch, Listing, PutAttribute, acquire
 from tenuto.wire import methods, pb
 
 QUERIES = [
@@ -41,7 +41,7 @@ async def fill(url, count):
         request = pb.DescribeDomainRequest(name="default")
         domain = (await client.call(methods.DESCRIBE_DOMAIN, request)).domain.id
     store = await open_store(url, env)
-    epoch = (await store.acquire([0]))[0]
+    epoch = (await acquire(store, [0]))[0]
     first = (env.clock.now() - count * SECOND) * 1000
     for low in range(0, count, 10_000):
         writes = []

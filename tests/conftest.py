@@ -6,6 +6,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
+from support import stores  # noqa: E402
 from support.processes import Processes  # noqa: E402
 from support.server import Server  # noqa: E402
 from tenuto.engine.settings import Settings  # noqa: E402
@@ -14,6 +15,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 STARVED = Settings(cache_bytes=0, commit_bytes=1, backlog_page=2, wakeup_page=2, gate_width=2)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--store", choices=stores.NAMES, help="run on this database, not on SQLite")
+
+
+def pytest_runtest_setup(item):
+    if item.config.getoption("store") and item.get_closest_marker("sqlite"):
+        pytest.skip("It is about SQLite.")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _database(request):
+    name = request.config.getoption("store")
+    with stores.running(name) if name else contextlib.nullcontext() as stores.chosen:
+        yield
 
 
 @pytest.fixture(params=[None, STARVED], ids=["cached", "starved"])

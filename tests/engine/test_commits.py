@@ -7,7 +7,7 @@ from support import decisions as d
 from support.clock import settle
 from support.faults import FaultyStore
 from support.server import Server
-from tenuto.store.protocol import Queued
+from tenuto.store.protocol import Queued, acquire
 from tenuto.wire.errors import NotFound, Unavailable, WorkflowExists
 
 
@@ -106,7 +106,7 @@ async def test_a_run_that_the_store_refuses_fails_alone(server):
 
 async def test_a_deposed_engine_writes_nothing_until_it_has_reloaded(server):
     await server.start()
-    await server.sqlite.acquire(range(server.sqlite.shards))
+    await acquire(server.raw, range(server.raw.shards))
     with pytest.raises(Unavailable):
         await server.signal()
     await settle()
@@ -114,11 +114,12 @@ async def test_a_deposed_engine_writes_nothing_until_it_has_reloaded(server):
     await server.signal()
 
 
+@pytest.mark.sqlite
 async def test_a_damaged_run_does_not_hold_up_the_others(server):
     for id in ("damaged", "sound"):
         await server.start(id, timeout=5)
     await server.restart()
-    db = server.sqlite._writer
+    db = server.raw._writer
     good = db.execute("SELECT data FROM runs WHERE workflow_id = 'damaged'").get
     db.execute("UPDATE runs SET data = x'00' WHERE workflow_id = 'damaged'")
     await server.restart()

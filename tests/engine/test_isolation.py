@@ -12,6 +12,7 @@ from support.server import Server
 from tenuto.engine import courier
 from tenuto.engine.settings import Settings
 from tenuto.env import MINUTE
+from tenuto.store.protocol import PutRun
 from tenuto.wire import limits, methods, pb
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.messages import Poll
@@ -39,11 +40,12 @@ async def test_a_poll_takes_no_more_than_fits_its_reply(method):
         assert len(tasks) > 1 and len(method.response.encode(tasks)) < limits.MESSAGE_BYTES // 2
 
 
+@pytest.mark.sqlite
 async def test_an_unreadable_history_costs_its_batch_nothing():
     async with Server() as server:
         damaged = [await server.start(id) for id in "abc"][1]
         await server.restart()
-        db = server.sqlite._writer
+        db = server.raw._writer
         db.execute("UPDATE history SET branch = 'aside' WHERE branch = ?", (damaged,))
         tasks = await take(server, methods.POLL_DECISIONS)
         db.execute("UPDATE history SET branch = ? WHERE branch = 'aside'", (damaged,))
@@ -108,7 +110,7 @@ async def test_a_cron_chain_ends_with_its_domain(server):
     await server.call("DeleteDomain", name="default")
     await server.clock.jump(3610)
     await server.clock.jump(30 * 86400)
-    assert server.sqlite._rows("SELECT * FROM runs") == []
+    assert await server.rows(PutRun) == []
 
 
 async def test_a_request_is_remembered_while_its_run_outlives_a_later_one(server):

@@ -96,7 +96,7 @@ async def test_acknowledged_signals_count_once_and_every_run_ends(seed, caplog):
         await asyncio.gather(*calls)
 
         recorded = []
-        async for wake, run, history in stored_runs(server.sqlite):
+        async for wake, run, history in stored_runs(server.raw):
             assert not run.open and not run.outbox
             own = history[run.live.branches[-1][0] - 1 :]
             signals = (event.workflow_execution_signaled_event_attributes for event in own)
@@ -136,7 +136,7 @@ async def test_a_buffered_schedule_runs_each_fire_once_and_in_turn(seed):
         runs = sorted(
             [
                 (wake.workflow_id, run.facts.started_at, run.facts.closed_at)
-                async for wake, run, _ in stored_runs(server.sqlite)
+                async for wake, run, _ in stored_runs(server.raw)
                 if run.live.seat
             ]
         )

@@ -163,15 +163,5 @@ async def test_retention_deletes_every_row_of_a_closed_run(server):
     await server.clock.advance(1)
     with pytest.raises(NotFound):
         await server.describe()
-    for table in (
-        "workflows",
-        "requests",
-        "runs",
-        "parts",
-        "history",
-        "backlog",
-        "listings",
-        "attributes",
-    ):
-        assert server.sqlite._rows(f"SELECT * FROM {table}") == []
+    assert not await server.everything()
     await server.start()

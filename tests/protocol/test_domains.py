@@ -1,6 +1,7 @@
 import pytest
 
 from support import decisions as d
+from tenuto.store.protocol import PutRun
 from tenuto.wire import pb
 from tenuto.wire.errors import BadRequest, DomainExists, NotFound
 
@@ -83,7 +84,7 @@ async def test_deprecation_stops_starts_and_deletion_frees_the_name(server):
     assert await server.decision(domain="shop") is None
     await server.clock.jump(3600)
     await server.clock.jump(DAY)
-    assert server.sqlite._rows("SELECT * FROM runs") == []
+    assert await server.rows(PutRun) == []
 
 
 async def test_listing_pages_through_every_domain(server):

@@ -57,10 +57,11 @@ async def test_a_diagnosis_is_read_by_query_from_the_system_domain(server):
     assert "one attempt" in sections["Retries"]["Issues"][0]["Reason"]
 
 
+@pytest.mark.sqlite
 async def test_refresh_offers_tasks_whose_rows_were_lost(server):
     await server.start()
     await server.decide(d.activity(), force_create_new_decision_task=True)
-    server.sqlite._writer.execute("DELETE FROM backlog")
+    server.raw._writer.execute("DELETE FROM backlog")
     await server.restart()
     assert await server.activity() is None
     await server.on("RefreshWorkflowTasks")

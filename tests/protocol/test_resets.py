@@ -6,6 +6,7 @@ from support import decisions as d
 from support.clock import settle
 from support.invariants import kind
 from tenuto.env import MINUTE
+from tenuto.store.protocol import Chunk, PutRun
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import BadRequest, NotFound
 from tenuto.wire.service import Caller
@@ -120,11 +121,11 @@ async def test_shared_history_lives_until_its_last_run_is_deleted(server):
     await reset(server, (await completions(server))[-1])
     await server.clock.jump(31 * 86400)
     await server.restart()
-    assert len(server.sqlite._rows("SELECT * FROM runs")) == 1
+    assert len(await server.rows(PutRun)) == 1
     assert (await server.story()).count("MarkerRecorded") == 2
     await server.on("TerminateWorkflowExecution")
     await server.clock.jump(30 * 86400)
-    assert server.sqlite._rows("SELECT * FROM history") == []
+    assert await server.rows(Chunk) == []
 
 
 async def parent_with_a_child(server, **fields):
@@ -240,7 +241,7 @@ async def test_a_dry_run_lists_what_would_run_again_and_changes_nothing(server):
     await server.decide(d.continue_as_new())
     await server.decide(d.timer(1, "next"), d.timer(99, "unfinished"))
     await server.clock.advance(1)
-    before = server.sqlite._writer.serialize("main")
+    before = await server.everything()
 
     execution = {"workflow_id": "w", "run_id": first}
     request = pb.ResetWorkflowExecutionRequest(
@@ -254,7 +255,7 @@ async def test_a_dry_run_lists_what_would_run_again_and_changes_nothing(server):
         ("timer", "next", "Fired"),
         ("timer", "t", "Fired"),
     ]
-    assert server.sqlite._writer.serialize("main") == before
+    assert await server.everything() == before
 
 
 async def test_a_run_leaves_a_bad_binary_at_its_next_change(server):

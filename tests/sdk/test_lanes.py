@@ -92,7 +92,7 @@ async def test_runs_go_in_order_within_the_limit_and_an_empty_lane_is_gone(yard,
     await settle()
     assert await yard.lanes() == ({} if yard.is_keyed else {"type:Job": (0, 0)})
     assert (
-        await yard.world.server.sqlite.workflow_ids(
+        await yard.world.server.raw.workflow_ids(
             yard.world.server.engine.domains.named("default").id, "t", "u", 9
         )
         == []

@@ -1,32 +1,42 @@
-"""What every store must do. A new store joins the `store` fixture."""
+"""What every store must do. `pytest --store NAME` holds a database server to it."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 
+from support import stores
 from tenuto.env import MINUTE, Env
 from tenuto.search.query import Query, Test
 from tenuto.store import open_store
 from tenuto.store import protocol as p
-from tenuto.store.protocol import Batch, Outcome
+from tenuto.store.protocol import Batch, Outcome, acquire
 from tenuto.wire import limits
 
 START = (0, "")
 
 
-@pytest.fixture(params=["sqlite in memory", "sqlite", "sqlite on a slow disk"])
+def pytest_generate_tests(metafunc):
+    name = metafunc.config.getoption("store")
+    kinds = [name] if name else ["sqlite in memory", "sqlite", "sqlite on a slow disk"]
+    if "store" in metafunc.fixturenames:
+        metafunc.parametrize("store", kinds, indirect=True)
+
+
+@pytest.fixture
 async def store(request, tmp_path, monkeypatch):
     if "slow" in request.param:
         monkeypatch.setattr("tenuto.store.sqlite._SLOW_SYNC", 0)
     path = ":memory:" if "memory" in request.param else tmp_path / "t.db"
-    opened = await open_store(f"sqlite:///{path}", Env())
+    url = stores.chosen.emptied() if stores.chosen else f"sqlite:///{path}"
+    opened = await open_store(url, Env())
     yield opened
     await opened.close()
 
 
 @pytest.fixture
 async def write(store):
-    epoch = (await store.acquire([0]))[0]
+    epoch = (await acquire(store, [0]))[0]
 
     async def commit(*writes):
         assert await store.commit([Batch(0, epoch, list(writes))]) == [Outcome.COMMITTED]
@@ -43,16 +53,64 @@ def test_the_shard_hash_is_stable():
 
 
 async def test_a_deposed_owner_changes_nothing_and_its_neighbours_commit(store):
-    old = await store.acquire([0, 1])
-    assert (await store.acquire([0]))[0] > old[0]
+    old = await acquire(store, [0, 1])
+    assert (await acquire(store, [0]))[0] > old[0]
     outcomes = await store.commit([Batch(0, old[0], [run("a")]), Batch(1, old[1], [run("b")])])
     assert outcomes == [Outcome.FENCED, Outcome.COMMITTED]
     assert [wake.run_id for wake in await store.wakeups(START, 9, 9)] == ["b"]
 
 
+async def test_of_two_claims_on_one_epoch_one_wins(store):
+    seen = {shard: claim.epoch for shard, claim in (await store.claims()).items()}
+    assert sorted(seen) == list(range(store.shards))
+    a, b = await asyncio.gather(store.claim("a", seen), store.claim("b", seen))
+    assert sorted([*a, *b]) == sorted(seen)
+    assert await store.claims() == {
+        shard: p.Claim(epoch, owner)
+        for owner, won in (("a", a), ("b", b))
+        for shard, epoch in won.items()
+    }
+    checks = [Batch(3, seen[3], []), Batch(4, (a | b)[4], [])]
+    assert await store.commit(checks) == [Outcome.FENCED, Outcome.COMMITTED]
+
+
+async def test_notes_are_replaced_deleted_and_found_by_prefix(store):
+    for name, data in [("n/a", b"1"), ("n/b", b"2"), ("n_c", b""), ("n/a", b"3"), ("n/b", None)]:
+        await store.put_note(name, data)
+    assert (await store.notes("n/"), await store.notes("n_")) == ({"n/a": b"3"}, {"n_c": b""})
+
+
+async def test_wakeups_and_backlogs_can_be_read_for_some_shards(store):
+    for shard, epoch in (await acquire(store, range(4))).items():
+        id = f"r{shard}"
+        rows = [p.PutRun(id, shard, "d", id, 5, b""), p.Queued("q", 1, id, shard, "d", id, 0)]
+        await store.commit([Batch(shard, epoch, rows)])
+    for shards, ids in [({1, 3, 9}, ["r1", "r3"]), ({2}, ["r2"]), (set(), [])]:
+        assert [each.run_id for each in await store.wakeups(START, 9, 2, shards)] == ids
+        assert [each.run_id for each in await store.backlog("q", START, 2, shards)] == ids
+
+
+async def test_a_dump_has_each_row_once(store, write):
+    rows = [
+        *(p.PutWorkflow("d", f"w{n}", b"1") for n in range(2100)),
+        *(p.PutAttribute("r", "Tag", value, "d", 5) for value in ("x\0", "X")),
+        *(p.PutAttribute("r", "Size", 2**62 + 1, "d", 5), p.PutAttribute("r", "Part", 0.1, "d", 5)),
+        *(p.PutRequest("d", "w", "k", "r"), run("r"), p.PutPart("r", "k", b"2")),
+        *(p.Chunk("b", 1, 2, b"3"), p.Queued("q", 1, "r", 0, "d", "w", 7), listing("r", 5)),
+    ]
+    await write(*rows)
+    await store.put_blob_chunk(p.BlobKey("d", "digest"), 0, b"4", 8)
+    rows += [p.Blob("d", "digest", False, 8), p.BlobChunk("d", "digest", 0, b"4")]
+    for kind in p.DUMPED:
+        assert Counter(await stores.rows(store, kind)) == Counter(
+            r for r in rows if type(r) is kind
+        )
+    assert await store.listings(["gone", "r"]) == [listing("r", 5)]
+
+
 async def test_a_refused_batch_leaves_nothing_and_its_neighbours_commit(store, write):
     await write(p.Chunk("b", 1, 2, b"first"))
-    epoch = (await store.acquire([0]))[0]
+    epoch = (await acquire(store, [0]))[0]
     batches = [[run("a")], [run("bad"), p.Chunk("b", 1, 2, b"second")], [run("c")]]
     outcomes = await store.commit([Batch(0, epoch, writes) for writes in batches])
     assert outcomes == [Outcome.COMMITTED, Outcome.REFUSED, Outcome.COMMITTED]

@@ -88,7 +88,7 @@ async def test_a_newer_schema_is_refused_untouched(tmp_path):
 @pytest.mark.parametrize(
     ("url", "cause"),
     [
-        ("postgresql://me:secret@db/x", r"^'postgresql://\.\.\.' is not a store"),
+        ("oracle://me:secret@db/x", "^'oracle://[^:@]*' is not a store"),
         ("sqlite://two-slashes.db", "Write sqlite:///relative.db"),
         ("sqlite:///missing/t.db", "no folder"),
         ("sqlite:///.", "Cannot open"),

@@ -6,7 +6,7 @@ from support.clock import virtual_env
 from tenuto.env import SECOND
 from tenuto.search import attributes, parser
 from tenuto.store import open_store, sql_search
-from tenuto.store.protocol import Batch, Outcome, PutWorkflow, SearchTimedOut
+from tenuto.store.protocol import Batch, Outcome, PutWorkflow, SearchTimedOut, acquire
 from tenuto.store.sqlite import SqliteStore
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
@@ -44,7 +44,7 @@ async def test_an_endless_search_holds_up_no_commit_and_can_be_ended(tmp_path, m
     store = await open_store(f"sqlite:///{tmp_path}/t.db", env)
     counting = asyncio.ensure_future(store.count("d", None, SECOND))
     await env.clock.advance(0.5)
-    batch = Batch(0, (await store.acquire([0]))[0], [PutWorkflow("d", "w", b"")])
+    batch = Batch(0, (await acquire(store, [0]))[0], [PutWorkflow("d", "w", b"")])
     assert await store.commit([batch]) == [Outcome.COMMITTED] and not counting.done()
     counting.cancel() if ending != "timeout" else await env.clock.advance(0.5)
     with pytest.raises(SearchTimedOut if ending == "timeout" else asyncio.CancelledError):

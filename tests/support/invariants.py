@@ -1,8 +1,10 @@
 """The engine's checks on stored state, for a store that is at rest."""
 
+from support import stores
 from tenuto.core.state import Activity
 from tenuto.engine import invariants
 from tenuto.engine.invariants import kind
+from tenuto.store.protocol import Queued
 
 __all__ = ["check_store", "kind", "stored_runs"]
 
@@ -23,6 +25,6 @@ async def check_store(store):
         tickets |= {
             (t.ticket.queue, t.ticket.position, stored.run.run_id) for t in tasks if t.ticket
         }
-    rows = set(store._rows("SELECT queue, position, run_id FROM backlog"))
+    rows = {row[:3] for row in await stores.rows(store, Queued)}
     assert rows == tickets, f"The backlog has rows that no run knows: {rows - tickets}"
     return everything

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support import stores
+
 TESTS = Path(__file__).parent.parent
 TENUTO = [sys.executable, "-m", "tenuto"]
 
@@ -24,6 +26,8 @@ class Processes:
         self.address = f"127.0.0.1:{self.port}"
         self.env = os.environ | {"TENUTO_ADDRESS": self.address, "PYTHONPATH": str(TESTS)}
         self.env["TENUTO_UI_PORT"] = "0"
+        if stores.chosen:
+            self.env["TENUTO_STORE"] = stores.chosen.emptied()
         self._started = []
 
     async def spawn(self, *words, until):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import uuid
 
+from support import stores
 from support.clock import settle, virtual_env
 from support.decisions import data, seconds
 from support.invariants import check_store, kind
@@ -11,7 +12,7 @@ from tenuto.api.routes import ROUTES
 from tenuto.api.service import Api
 from tenuto.env import MINUTE
 from tenuto.node.node import run_node
-from tenuto.store.sqlite import SqliteStore
+from tenuto.store.protocol import DUMPED
 from tenuto.wire.service import Caller
 
 _BY_NAME = {path.rpartition("/")[2]: route.method for path, route in ROUTES.items()}
@@ -21,8 +22,8 @@ class Server:
     def __init__(self, settings=None, wrap_store=lambda store: store):
         self.env = virtual_env()
         self.clock = self.env.clock
-        self.sqlite = SqliteStore(":memory:", self.env)
-        self.store = wrap_store(self.sqlite)
+        self.raw = stores.empty_store(self.env)
+        self.store = wrap_store(self.raw)
         self._settings = settings
         self._running = contextlib.AsyncExitStack()
 
@@ -35,14 +36,20 @@ class Server:
     async def __aexit__(self, kind, *_):
         await self._running.aclose()
         if kind is None:
-            await check_store(self.sqlite)
-        await self.sqlite.close()
+            await check_store(self.raw)
+        await self.raw.close()
 
     async def restart(self, down_for=0):
         await self._running.aclose()
         await self.clock.jump(down_for)
         await self.__aenter__()
         await settle()
+
+    async def rows(self, kind):
+        return await stores.rows(self.raw, kind)
+
+    async def everything(self):
+        return {row for each in DUMPED for row in await self.rows(each)}
 
     async def call(self, name, /, *, timeout=MINUTE, caller=None, **fields):
         """A Cadence call, through its wire format. The domain is filled in."""

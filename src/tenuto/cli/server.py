@@ -48,6 +48,7 @@ def server(
     from tenuto.env import Env
     from tenuto.node import logs
     from tenuto.node.node import Listen, Ui, run_node
+    from tenuto.store.urls import redact
 
     logs.configure(log_format, log_level)
     log = logging.getLogger("tenuto.server")
@@ -58,7 +59,8 @@ def server(
         stop = running.stop_signal()
         async with run_node(store, Env(), Listen(host, port, insecure), ui=ui) as node:
             running.settle_memory()
-            log.info("Serving", extra={"address": node.address, "ui": node.ui_url, "store": store})
+            where = {"address": node.address, "ui": node.ui_url, "store": redact(store)}
+            log.info("Serving", extra=where)
             await stop.wait()
             log.info("Stopping")
 

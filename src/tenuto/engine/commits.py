@@ -29,6 +29,7 @@ from tenuto.store.protocol import (
     StoreError,
     UpdateRun,
     Write,
+    acquire,
 )
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ class Commits:
     async def acquire(self) -> None:
         """Take each shard that we do not hold."""
         missing = [shard for shard in range(self._store.shards) if shard not in self._epochs]
-        self._epochs |= await self._store.acquire(missing)
+        self._epochs |= await acquire(self._store, missing)
 
     async def stop(self) -> None:
         self._stopping = True

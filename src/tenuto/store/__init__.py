@@ -1,19 +1,54 @@
 """Where state is kept. `protocol` says what every store promises; no workflow rule lives here."""
 
+import importlib
+
 from tenuto.env import Env
-from tenuto.store.protocol import Store, StoreError
+from tenuto.store import schema, urls
+from tenuto.store.protocol import Database, Store, StoreError
 from tenuto.store.sqlite import SqliteStore
 
 _SQLITE = "sqlite:///"
 
+# By scheme. Each name is that of an extra, a schema, and a module here with a `connect`.
+_BACKENDS = {
+    "postgresql": "postgresql",
+    "postgres": "postgresql",
+    "mysql": "mysql",
+    "mongodb": "mongodb",
+    "mongodb+srv": "mongodb",
+    "cassandra": "cassandra",
+}
+
+
+async def connect(url: str, env: Env) -> Database:
+    """Reach a database server, whatever its schema. Raises `StoreError`."""
+    backend = _BACKENDS.get(url.partition("://")[0].lower())
+    if backend is None:
+        raise StoreError(
+            f"{urls.redact(url)!r} is not a store's URL. Write sqlite:///relative.db, "
+            "sqlite:////absolute.db, or SCHEME://USER:PASSWORD@HOST/DATABASE for postgresql, "
+            "mysql, mongodb or cassandra."
+        )
+    try:
+        module = importlib.import_module(f"{__name__}.{backend}")
+    except ModuleNotFoundError as error:
+        raise StoreError(
+            f"A {backend} store needs {error.name}. Run: pip install 'tenuto[{backend}]'"
+        ) from None
+    database: Database = await module.connect(urls.parse(url), env)
+    return database
+
 
 async def open_store(url: str, env: Env) -> Store:
     """Open a store, and set it up if it is empty. Raises `StoreError`."""
-    if not url.lower().startswith(_SQLITE) or url.lower() == _SQLITE:
-        # The rest of the URL may hold a password.
-        scheme = f"{url.partition('://')[0]}://..." if "://" in url else url
-        raise StoreError(
-            f"{scheme!r} is not a store that this version can open. "
-            "Write sqlite:///relative.db or sqlite:////absolute.db."
-        )
-    return SqliteStore(url[len(_SQLITE) :], env)
+    if url.lower().startswith(_SQLITE) and url.lower() != _SQLITE:
+        return SqliteStore(url[len(_SQLITE) :], env)
+    database = await connect(url, env)
+    try:
+        if await database.schema_version() is None:
+            await database.set_up()
+        schema.check(database.backend, await database.schema_version(), urls.redact(url))
+        return await database.open()
+    except BaseException:
+        await database.close()
+        raise

@@ -1,20 +1,23 @@
 """The promise that every store makes: reads by key or range, and one atomic, fenced commit.
 
-Values are opaque bytes. A read sees all of a batch or none of it, and only once it is durable.
+Values are opaque bytes, and text is any Unicode, compared by its code points. A read sees only what
+is durable, and all that was committed before it began, by whichever node.
 """
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from enum import Enum
-from typing import Annotated, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
 from msgspec import Meta, Struct
 
+from tenuto.env import SECOND
 from tenuto.search.attributes import LARGEST, Value
 from tenuto.search.query import Query
 
 SHARDS = 256
 SHARD_HASH = "crc32"
+IDLE_TRANSACTION = 3 * SECOND
 
 
 def shard_of(domain_id: str, workflow_id: str, shards: int) -> int:
@@ -177,7 +180,10 @@ Write = (
 
 
 class Batch(Struct, gc=False):
-    """Writes that stand or fall together. No row is written twice in one commit."""
+    """Writes that stand or fall together. No row is written twice in one commit.
+
+    One without writes only asks whether its epoch still holds.
+    """
 
     shard: int
     epoch: int
@@ -188,6 +194,15 @@ class Outcome(Enum):
     COMMITTED = "committed"
     FENCED = "fenced"  # The shard has a later epoch. Nothing of the batch was written.
     REFUSED = "refused"  # The store cannot take this batch. Nothing of it was written.
+
+
+class Claim(NamedTuple):
+    epoch: int
+    owner: str  # A node's id, or empty.
+
+
+Shards = Collection[int] | None
+"""Those whose rows a read wants, or None for all."""
 
 
 class Wake(NamedTuple):
@@ -225,14 +240,50 @@ class BlobKey(NamedTuple):
     digest: str
 
 
+class Blob(NamedTuple):
+    domain_id: str
+    digest: str
+    sealed: bool
+    put_at: int
+
+
+class BlobChunk(NamedTuple):
+    domain_id: str
+    digest: str
+    position: int
+    data: bytes
+
+
+DUMPED: tuple[type[Any], ...] = (
+    *(PutWorkflow, PutRequest, PutRun, PutPart, Chunk, Queued, Listing, PutAttribute),
+    *(Blob, BlobChunk),
+)
+"""With the domains and the attributes' kinds, these rows are all that a store holds for users."""
+
+
 class Store(Protocol):
-    """Every method may raise `StoreError`."""
+    """Every method may raise `StoreError`, and does so rather than wait for ever."""
 
     backend: str
     shards: int
+    is_shared: bool
+    """Whether other nodes may have it open too."""
 
-    async def acquire(self, shards: Iterable[int]) -> dict[int, int]:
-        """Give each shard a new epoch, which fences all batches that carry an older one."""
+    async def claims(self) -> dict[int, Claim]:
+        """Of every shard."""
+
+    async def claim(self, owner: str, seen: Mapping[int, int]) -> dict[int, int]:
+        """Give a new epoch to each shard that still has the one seen, and return those.
+
+        No batch with an older epoch takes effect afterwards. A node that has stopped in the middle
+        of a commit holds this up for at most `IDLE_TRANSACTION`.
+        """
+
+    async def notes(self, prefix: str) -> dict[str, bytes]:
+        """The few small records that nodes leave for each other, by their whole names."""
+
+    async def put_note(self, name: str, data: bytes | None) -> None:
+        """None deletes it."""
 
     async def commit(self, batches: Sequence[Batch]) -> list[Outcome]:
         """Make each batch durable, or not at all, and say which."""
@@ -253,10 +304,14 @@ class Store(Protocol):
     async def history(self, branch: str, first_id: int, end_id: int, size: int) -> list[Chunk]:
         """The chunks with events in [first_id, end_id), in order, until they reach `size` bytes."""
 
-    async def wakeups(self, after: tuple[int, str], until: int, limit: int) -> list[Wake]:
+    async def wakeups(
+        self, after: tuple[int, str], until: int, limit: int, shards: Shards = None
+    ) -> list[Wake]:
         """In order of (time, run id), from just after that pair up to and including `until`."""
 
-    async def backlog(self, queue: str, after: tuple[int, str], limit: int) -> list[Queued]:
+    async def backlog(
+        self, queue: str, after: tuple[int, str], limit: int, shards: Shards = None
+    ) -> list[Queued]:
         """In order of (position, run id), from just after that pair."""
 
     async def backlog_size(self, queue: str) -> int: ...
@@ -275,6 +330,9 @@ class Store(Protocol):
         """Up to `limit` runs or about `size` bytes. It does not hold up commits or other reads."""
 
     async def count(self, domain_id: str, query: Query, timeout: int) -> int: ...
+
+    async def listings(self, run_ids: Sequence[str]) -> list[Listing]:
+        """Those that exist, of up to 1,000, in any order."""
 
     async def attribute_kinds(self) -> dict[str, int]: ...
 
@@ -297,4 +355,33 @@ class Store(Protocol):
     async def blob_chunk(self, key: BlobKey, index: int, sealed: bool) -> bytes | None:
         """With `sealed`, only of a blob that is."""
 
+    def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
+        """Each row of one of the `DUMPED` kinds, in any order, in pages of bounded size."""
+
     async def close(self) -> None: ...
+
+
+class Database(Protocol):
+    """A store whose schema may be missing or old. Every method may raise `StoreError`."""
+
+    backend: str
+
+    async def schema_version(self) -> str | None:
+        """None until a set-up has finished. A database of another program is refused."""
+
+    async def set_up(self) -> None:
+        """From the snapshot. It is safe beside another set-up, and after an interrupted one."""
+
+    async def migrate(self, version: str, changes: Sequence[str]) -> None:
+        """Apply one step's files, and then record its version. It can be run again."""
+
+    async def open(self) -> Store:
+        """Closing the store closes this too."""
+
+    async def close(self) -> None: ...
+
+
+async def acquire(store: Store, shards: Iterable[int], owner: str = "") -> dict[int, int]:
+    """Claim shards from whoever has them."""
+    claims = await store.claims()
+    return await store.claim(owner, {shard: claims[shard].epoch for shard in shards})

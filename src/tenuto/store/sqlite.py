@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import apsw
@@ -16,8 +16,11 @@ import apsw
 from tenuto.env import MILLISECOND, Env
 from tenuto.store.protocol import (
     Batch,
+    Blob,
+    BlobChunk,
     BlobKey,
     Chunk,
+    Claim,
     ClearAttributes,
     DeleteBranch,
     DeletePart,
@@ -33,6 +36,7 @@ from tenuto.store.protocol import (
     PutRun,
     PutWorkflow,
     Queued,
+    Shards,
     StoreError,
     UpdateListing,
     UpdateRun,
@@ -41,6 +45,7 @@ from tenuto.store.protocol import (
 )
 from tenuto.store.sqlite_file import FAILURES, explain, open_file
 from tenuto.store.sqlite_search import Searcher
+from tenuto.wire.limits import MIB
 
 T = TypeVar("T")
 
@@ -78,6 +83,21 @@ _STATEMENTS: dict[type, tuple[str, ...]] = {
     PutAttribute: ("INSERT INTO attributes VALUES (?, ?, ?, ?, ?)",),
 }
 
+_TABLES: dict[type, tuple[str, str]] = {  # With the key by which each is paged.
+    PutWorkflow: ("workflows", "rowid"),
+    PutRequest: ("requests", "rowid"),
+    PutRun: ("runs", "rowid"),
+    PutPart: ("parts", "rowid"),
+    Chunk: ("history", "rowid"),
+    Queued: ("backlog", "queue, position, run_id"),
+    Listing: ("listings", "rowid"),
+    PutAttribute: ("attributes", "domain_id, name, value, start_time, run_id"),
+    Blob: ("blobs", "domain_id, digest"),
+    BlobChunk: ("blob_chunks", "rowid"),
+}
+_CHECKED = (PutWorkflow, PutRun, PutPart, Chunk)
+_DUMP_ROWS, _DUMP_BYTES = 1000, 8 * MIB
+
 _BLOB = "domain_id = ?1 AND digest = ?2"
 _PUT_BLOB_CHUNK = (
     "INSERT INTO blobs VALUES (?1, ?2, 0, ?5) ON CONFLICT DO UPDATE SET put_at = ?5;"
@@ -96,8 +116,13 @@ def _verified(row: Any) -> Any:
     return row[:-1]
 
 
+def _among(shards: Shards) -> str:
+    return "" if shards is None else f"AND shard IN ({', '.join(f'{s:d}' for s in shards)})"
+
+
 class SqliteStore:
     backend = "sqlite"
+    is_shared = False
 
     def __init__(self, path: str, env: Env) -> None:
         with contextlib.ExitStack() as stack:
@@ -111,6 +136,7 @@ class SqliteStore:
             self._epochs: dict[int, int] = dict(self._rows("SELECT shard, epoch FROM shards"))
             self._resources = stack.pop_all()
         self._env = env
+        self._owners: dict[int, str] = {}
         self._searcher = Searcher(self._writer, env)
         self.search, self.count = self._searcher.search, self._searcher.count
         self._turn = asyncio.Lock()
@@ -150,15 +176,29 @@ class SqliteStore:
         took = min(self._env.clock.now() - began, 4 * _SLOW_SYNC)  # One checkpoint is no trend.
         self._sync_time += (took - self._sync_time) // 8
 
-    async def acquire(self, shards: Iterable[int]) -> dict[int, int]:
+    async def claims(self) -> dict[int, Claim]:
+        return {s: Claim(epoch, self._owners.get(s, "")) for s, epoch in self._epochs.items()}
+
+    async def claim(self, owner: str, seen: Mapping[int, int]) -> dict[int, int]:
         def work() -> dict[int, int]:
             bump = "UPDATE shards SET epoch = epoch + 1 WHERE shard = ? RETURNING shard, epoch"
-            return dict(self._writer.executemany(bump, [(shard,) for shard in shards]))
+            still = [(shard,) for shard, epoch in seen.items() if self._epochs[shard] == epoch]
+            return dict(self._writer.executemany(bump, still))
 
         async with self._turn:
             epochs = await self._transaction(work)
             self._epochs |= epochs
+            self._owners |= dict.fromkeys(epochs, owner)
         return epochs
+
+    async def notes(self, prefix: str) -> dict[str, bytes]:
+        return dict(self._rows("SELECT * FROM notes WHERE instr(name, ?) = 1", prefix))
+
+    async def put_note(self, name: str, data: bytes | None) -> None:
+        if data is None:
+            await self._change("DELETE FROM notes WHERE name = ?", name)
+        else:
+            await self._change("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, data)
 
     async def commit(self, batches: Sequence[Batch]) -> list[Outcome]:
         async with self._turn:
@@ -240,17 +280,22 @@ class SqliteStore:
             raise StoreError(f"SQLite could not read: {explain(error, self._reader)}") from error
         return chunks
 
-    async def wakeups(self, after: tuple[int, str], until: int, limit: int) -> list[Wake]:
+    async def wakeups(
+        self, after: tuple[int, str], until: int, limit: int, shards: Shards = None
+    ) -> list[Wake]:
         query = (
             "SELECT wake_at, run_id, domain_id, workflow_id FROM runs"
-            " WHERE (wake_at, run_id) > (?, ?) AND wake_at <= ? ORDER BY wake_at, run_id LIMIT ?"
+            f" WHERE (wake_at, run_id) > (?, ?) AND wake_at <= ? {_among(shards)}"
+            " ORDER BY wake_at, run_id LIMIT ?"
         )
         return [Wake._make(row) for row in self._rows(query, *after, until, limit)]
 
-    async def backlog(self, queue: str, after: tuple[int, str], limit: int) -> list[Queued]:
+    async def backlog(
+        self, queue: str, after: tuple[int, str], limit: int, shards: Shards = None
+    ) -> list[Queued]:
         query = (
             "SELECT * FROM backlog WHERE queue = ? AND (position, run_id) > (?, ?)"
-            " ORDER BY position, run_id LIMIT ?"
+            f" {_among(shards)} ORDER BY position, run_id LIMIT ?"
         )
         return [Queued._make(row) for row in self._rows(query, queue, *after, limit)]
 
@@ -268,6 +313,10 @@ class SqliteStore:
             " ORDER BY value LIMIT ?"
         )
         return [row[0] for row in self._rows(query, domain_id, name, after, limit)]
+
+    async def listings(self, run_ids: Sequence[str]) -> list[Listing]:
+        query = f"SELECT * FROM listings WHERE run_id IN ({', '.join('?' * len(run_ids))})"
+        return [Listing._make(row) for row in self._rows(query, *run_ids)]
 
     async def attribute_kinds(self) -> dict[str, int]:
         return dict(self._rows("SELECT name, kind FROM attribute_kinds"))
@@ -321,6 +370,26 @@ class SqliteStore:
         )
         rows = self._rows(query, *key, index, sealed)
         return rows[0][0] if rows else None
+
+    async def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
+        table, key = _TABLES[kind]
+        width, after = key.count(",") + 1, ()
+        while True:
+            later = f"WHERE ({key}) > ({', '.join('?' * width)})" if after else ""
+            query = f"SELECT {key}, * FROM {table} {later} ORDER BY {key} LIMIT {_DUMP_ROWS}"
+            page, room = [], _DUMP_BYTES
+            try:
+                with contextlib.closing(self._reader.execute(query, after)) as rows:
+                    for row in rows:
+                        after, row = row[:width], row[width:]
+                        page.append(kind._make(_verified(row) if kind in _CHECKED else row))
+                        if (room := room - sum(len(v) for v in row if type(v) is bytes)) <= 0:
+                            break
+            except FAILURES as error:
+                raise StoreError(f"SQLite could not read: {explain(error)}") from error
+            if not page:
+                return
+            yield page
 
     async def close(self) -> None:
         await self._searcher.close()

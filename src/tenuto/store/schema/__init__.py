@@ -5,6 +5,8 @@ from importlib.resources.abc import Traversable
 
 import msgspec
 
+from tenuto.store.protocol import StoreError
+
 
 class Manifest(msgspec.Struct, forbid_unknown_fields=True):
     version: str
@@ -21,7 +23,8 @@ def _folder(store: str) -> Traversable:
 
 
 def snapshot(store: str) -> str:
-    return (_folder(store) / "schema.sql").read_text(encoding="utf-8")
+    (file,) = (each for each in _folder(store).iterdir() if each.name.startswith("schema."))
+    return file.read_text(encoding="utf-8")
 
 
 def versions(store: str) -> dict[str, list[str]]:
@@ -37,3 +40,18 @@ def versions(store: str) -> dict[str, list[str]]:
 
 def current(store: str) -> str:
     return list(versions(store))[-1]
+
+
+def check(store: str, found: str | None, where: str) -> None:
+    """A later minor version only adds, so nodes of the release before can go on using it."""
+    ours = current(store)
+    if found is None or number(found) < number(ours):
+        raise StoreError(
+            f"{where} has schema {found}, and this version of Tenuto needs {ours}. "
+            "Run `tenuto schema update`."
+        )
+    if number(found)[0] > number(ours)[0]:
+        raise StoreError(
+            f"{where} has schema {found}, and this version of Tenuto uses {ours}. "
+            "Upgrade Tenuto to the version that wrote it, or a later one."
+        )

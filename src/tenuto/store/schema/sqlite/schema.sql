@@ -9,6 +9,11 @@ CREATE TABLE shards (
     epoch INTEGER NOT NULL
 ) STRICT;
 
+CREATE TABLE notes (
+    name TEXT PRIMARY KEY,
+    data BLOB NOT NULL
+) STRICT;
+
 -- SQLite does not notice damage inside a value, so each `data` has its CRC-32 beside it.
 CREATE TABLE domains (
     id TEXT PRIMARY KEY,
