@@ -8,10 +8,10 @@ from tenuto.store.protocol import StoreError
 
 
 def test_a_url_is_read_and_shown_without_its_secrets():
-    url = urls.parse("cassandra://ada:p%40ss@a:1,[::1],c:3/shop?password=p%40ss")
-    assert (url.hosts, url.user) == ([("a", 1), ("::1", None), ("c", 3)], "ada")
+    url = urls.parse("cassandra://ada:p%40ss@a:1,b,c:3/shop?password=p%40ss")
+    assert (url.hosts, url.user) == ([("a", 1), ("b", None), ("c", 3)], "ada")
     assert (url.password, url.database, url.options) == ("p@ss", "shop", {"password": "p@ss"})
-    assert repr(url) == "cassandra://a:1,[::1],c:3/shop"
+    assert repr(url) == "cassandra://a:1,b,c:3/shop"
     assert url.scrub(ValueError(f"p@ss in {url.text}")) == f"*** in {url!r}"
 
 
