@@ -5,9 +5,10 @@ import pytest
 from support.clock import virtual_env
 from tenuto.env import SECOND
 from tenuto.search import attributes, parser
-from tenuto.store import open_store, sql_search
+from tenuto.store import open_store
 from tenuto.store.protocol import Batch, Outcome, PutWorkflow, SearchTimedOut, acquire
 from tenuto.store.sqlite import SqliteStore
+from tenuto.store.sqlite_translation import SqliteTranslation
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
 
@@ -29,7 +30,7 @@ ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELEC
 )
 async def test_a_first_page_comes_from_the_right_index(text, index):
     store = SqliteStore(":memory:", virtual_env())
-    sql = sql_search.Translation("d", lambda *_: 0)
+    sql = SqliteTranslation("d", lambda *_: 0)
     page = sql.page(parser.parse(text, attributes.DEFAULTS), None, 10)
     plan = [row[-1] for row in store._writer.execute(f"EXPLAIN QUERY PLAN {page}", sql.values)]
     assert index in next(step for step in plan if step.startswith("SEARCH")), plan
@@ -39,7 +40,7 @@ async def test_a_first_page_comes_from_the_right_index(text, index):
 
 @pytest.mark.parametrize("ending", ["timeout", "caller leaves"])
 async def test_an_endless_search_holds_up_no_commit_and_can_be_ended(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr(sql_search.Translation, "count", lambda *_: ENDLESS)
+    monkeypatch.setattr(SqliteTranslation, "count", lambda *_: ENDLESS)
     env = virtual_env()
     store = await open_store(f"sqlite:///{tmp_path}/t.db", env)
     counting = asyncio.ensure_future(store.count("d", None, SECOND))

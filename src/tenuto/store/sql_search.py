@@ -1,11 +1,12 @@
 """Translates a query into SQL. Names come from a fixed table, and every value is a parameter.
 
-The planner has no statistics, so this picks the index: the one of the most selective equality that
-all results must meet. Each such index ends in the start time, which gives the default order.
+A planner's statistics are missing or stale, so this picks the index: the one of the most selective
+equality that all results must meet. Each such index ends in the start time, which gives the default
+order. A subclass has what is peculiar to one database.
 """
 
-from collections.abc import Callable
-from typing import Any
+import abc
+from typing import Any, NamedTuple
 
 from tenuto.search.attributes import Value
 from tenuto.search.query import IS_OPEN, All, Either, Filter, Not, Query, Test
@@ -18,7 +19,7 @@ _COLUMNS = {
     "WorkflowType": "l.workflow_type",
     "TaskList": "l.task_list",
     "CronSchedule": "l.cron_schedule",
-    "IsCron": "(l.cron_schedule IS NOT NULL)",
+    "IsCron": "(CASE WHEN l.cron_schedule IS NULL THEN 0 ELSE 1 END)",
     "ClusterAttributeScope": "l.cluster_scope",
     "ClusterAttributeName": "l.cluster_name",
     "StartTime": "l.start_time",
@@ -36,51 +37,104 @@ _FEW = 100_000  # Matches of a custom attribute that are cheaper to look up than
 _CLOSED_FROM = 2  # The execution status that stands for the first close status.
 
 
-class Translation:
-    """`scalar` runs a query, for the translation to see how common an attribute's values are."""
+class Plan(NamedTuple):
+    source: str
+    conditions: list[str]
+    first: str = "l"  # The table that is read first, in order of its start time.
+    through: str = ""  # The index of the listings, if they are read first.
 
-    def __init__(self, domain_id: str, scalar: Callable[[str, dict[str, Any]], Any]) -> None:
+
+class Translation(abc.ABC):
+    """In its SQL, `l` is a run's listing and `a` one of its attributes."""
+
+    def __init__(self, domain_id: str) -> None:
         self.values: dict[str, Any] = {"domain": domain_id}
-        self._scalar = scalar
+        self.few = _FEW
+
+    @staticmethod
+    @abc.abstractmethod
+    def indexed(table: str, alias: str, index: str | None) -> str:
+        """A table that is read by this index, or else by its primary key."""
+
+    @abc.abstractmethod
+    def _matches(self, test: Test) -> int:
+        """The result of `probe`."""
+
+    @abc.abstractmethod
+    def _by_run_id(self, rare: Test | None) -> tuple[str, str]:
+        """Listings, and the test of their domain, if the query or a rare value gives their ids."""
+
+    @abc.abstractmethod
+    def _by_attribute(self) -> str:
+        """Attributes by their values, and then their listings."""
+
+    @abc.abstractmethod
+    def _by_value(self) -> str: ...
+
+    @abc.abstractmethod
+    def _by_run(self) -> str: ...
+
+    @abc.abstractmethod
+    def _has(self, test: Test) -> str:
+        """That the listing's run has an attribute which passes."""
+
+    @abc.abstractmethod
+    def _value(self, test: Test) -> str:
+        """That the attribute's value passes."""
+
+    @abc.abstractmethod
+    def _like(self, column: str, pattern: str) -> str:
+        """It ignores the case of ASCII letters only, and a backslash escapes."""
+
+    @abc.abstractmethod
+    def _contains(self, column: str, text: str) -> str: ...
+
+    def _order(self, key: str, descending: bool) -> str:
+        """With nulls last."""
+        return f"{key} DESC" if descending else f"{key} ASC NULLS LAST"
+
+    def _start_order(self, plan: Plan, direction: str) -> str:
+        return f"{plan.first}.start_time {direction}"
 
     def count(self, query: Query) -> str:
-        source, conditions, _ = self._plan(query.filter)
-        return f"SELECT count(*) FROM {source} WHERE {_join('AND', conditions)}"
+        plan = self._plan(query.filter)
+        return f"SELECT count(*) FROM {plan.source} WHERE {_join('AND', plan.conditions)}"
 
-    def page(self, query: Query, after: Place | None, limit: int) -> str:
-        """Selects the row id of each run."""
-        order = "DESC" if query.descending else "ASC NULLS LAST"
+    def probe(self, test: Test) -> str:
+        """Counts the values that pass, as long as they are few."""
+        some = f"SELECT 1 FROM {self._by_value()} WHERE {self._attribute(test)} LIMIT {self.few}"
+        return f"SELECT count(*) FROM ({some}) passing"
+
+    def _pages(self, query: Query, after: Place | None, limit: int, column: str) -> str:
+        """Selects a column of each run's listing as `extra`, its `run_id` and its `sort_key`."""
         pages = " UNION ".join(
-            f"SELECT * FROM ({self._page(query._replace(filter=branch), after, limit)})"
+            f"SELECT * FROM ({self._page(query._replace(filter=branch), after, limit, column)}) b"
             for branch in _branches(query.filter)
         )
-        return f"SELECT id FROM ({pages}) ORDER BY key {order}, run_id DESC LIMIT {limit:d}"
+        order = self._order("sort_key", query.descending)
+        return f"SELECT * FROM ({pages}) pages ORDER BY {order}, run_id DESC LIMIT {limit:d}"
 
-    def _page(self, query: Query, after: Place | None, limit: int) -> str:
-        source, conditions, start_time = self._plan(query.filter)
-        by_start = query.order_by == "StartTime"
-        key = start_time if by_start else self._key(query)
+    def _page(self, query: Query, after: Place | None, limit: int, column: str) -> str:
+        plan, by_start = self._plan(query.filter), query.order_by == "StartTime"
+        key = f"{plan.first}.start_time" if by_start else self._key(query)
+        run_id = f"{plan.first}.run_id"
         if after is not None:
-            beyond, tie = "<" if query.descending else ">", f"l.run_id < {self._bind(after.run_id)}"
+            beyond, tie = "<" if query.descending else ">", f"{run_id} < {self._bind(after.run_id)}"
             last = self._bind(after.key)
             later = f"{key} {beyond}= {last} AND ({key} {beyond} {last} OR {tie})"
             if after.key is None:
                 later = f"{key} IS NULL AND {tie}"
             elif not by_start:
                 later = f"({later} OR {key} IS NULL)"
-            conditions.append(later)
-        order = "DESC" if query.descending else "ASC" if by_start else "ASC NULLS LAST"
+            plan.conditions.append(later)
+        if by_start:
+            order = self._start_order(plan, "DESC" if query.descending else "ASC")
+        else:
+            order = self._order(key, query.descending)
         return (
-            f"SELECT l.rowid AS id, l.run_id, {key} AS key FROM {source}"
-            f" WHERE {_join('AND', conditions)}"
-            f" ORDER BY {key} {order}, l.run_id DESC LIMIT {limit:d}"
-        )
-
-    def rows(self, query: Query) -> str:
-        """Selects the sort key and the listing for each row id in the JSON array `ids`."""
-        return (
-            f"SELECT {self._key(query)}, l.* FROM json_each(:ids) found"
-            " CROSS JOIN listings l ON l.rowid = found.value ORDER BY found.rowid"
+            f"SELECT {column} AS extra, l.run_id, {key} AS sort_key FROM {plan.source}"
+            f" WHERE {_join('AND', plan.conditions)}"
+            f" ORDER BY {order}, {run_id} DESC LIMIT {limit:d}"
         )
 
     def _key(self, query: Query) -> str:
@@ -88,8 +142,8 @@ class Translation:
             return _COLUMNS[query.order_by]
         best, name = "max" if query.descending else "min", self._bind(query.order_by)
         return (
-            f"(SELECT {best}(value) FROM attributes INDEXED BY attributes_by_run"
-            f" WHERE run_id = l.run_id AND name = {name})"
+            f"(SELECT {best}(a.value) FROM {self._by_run()}"
+            f" WHERE a.run_id = l.run_id AND a.name = {name})"
         )
 
     def _bind(self, value: Value | None) -> str:
@@ -97,32 +151,37 @@ class Translation:
         self.values[name] = value
         return f":{name}"
 
-    def _plan(self, where: Filter) -> tuple[str, list[str], str]:
-        """What to select from, the conditions, and the start time that its index orders by."""
+    def _plan(self, where: Filter) -> Plan:
         required = [_indexable(part) for part in _conjuncts(where)]
         required += [implied for part in required for implied in _implied(part)]
-        equal = {t.name: t for t in required if isinstance(t, Test) and t.operator == "="}
-        custom = [test for test in equal.values() if test.name not in _COLUMNS]
-        source, start_time, conditions = "listings l", "l.start_time", ["l.domain_id = :domain"]
         tests = [part for part in required if isinstance(part, Test)]
+        equal = {test.name: test for test in tests if test.operator == "="}
         named = {test.name for test in tests if test.operator in ("=", "in")}
-        rare = (
-            t.name not in _COLUMNS and t.operator != "=" and self._matches(t) < _FEW for t in tests
-        )
+        custom = [test for test in equal.values() if test.name not in _COLUMNS]
+        ranges = (test for test in tests if test.name not in _COLUMNS and test.operator != "=")
+        rare = None
         if "WorkflowID" in named and "RunID" not in named:
-            source += " INDEXED BY listings_by_id"
-        elif "RunID" in named or any(rare):
-            conditions = ["+l.domain_id = :domain"]  # The plus leaves only the run id's index.
+            plan = self._through("listings_by_id")
+        elif "RunID" in named or (
+            rare := next((test for test in ranges if self._matches(test) < self.few), None)
+        ):
+            source, in_domain = self._by_run_id(rare)
+            plan = Plan(source, [in_domain])
         elif custom:
             rarest = min(custom, key=self._matches) if len(custom) > 1 else custom[0]
             required.remove(rarest)
-            source = "attributes a CROSS JOIN listings l ON l.run_id = a.run_id"
-            start_time, conditions = "a.start_time", [self._attribute(rarest, "a.")]
+            plan = Plan(self._by_attribute(), [self._attribute(rarest)], "a")
         elif "CloseStatus" in equal or IS_OPEN in required:
             completed = equal.get("CloseStatus") == Test("CloseStatus", "=", (0,))
             by = "type" if completed and "WorkflowType" in equal else "status"
-            source += f" INDEXED BY listings_by_{by}"
-        return source, conditions + [self._condition(part) for part in required], start_time
+            plan = self._through(f"listings_by_{by}")
+        else:
+            plan = self._through(f"listings_by_{'type' if 'WorkflowType' in equal else 'start'}")
+        plan.conditions.extend(map(self._condition, required))
+        return plan
+
+    def _through(self, index: str) -> Plan:
+        return Plan(self.indexed("listings", "l", index), ["l.domain_id = :domain"], through=index)
 
     def _condition(self, where: Filter) -> str:
         if isinstance(where, All | Either):
@@ -134,22 +193,19 @@ class Translation:
             return f"({self._condition(where.test)}) IS NOT TRUE"
         if where.name in _COLUMNS:
             return self._test(_COLUMNS[where.name], where)
-        if self._matches(where) < _FEW:
-            return f"l.run_id IN (SELECT run_id FROM attributes WHERE {self._attribute(where)})"
+        return self._has(where)
+
+    def _of_the_run(self, test: Test) -> str:
         return (
-            "EXISTS (SELECT 1 FROM attributes INDEXED BY attributes_by_run"
-            f" WHERE run_id = l.run_id AND {self._attribute(where)})"
+            f"SELECT 1 FROM {self._by_run()} WHERE a.run_id = l.run_id AND {self._attribute(test)}"
         )
 
-    def _matches(self, test: Test) -> int:
-        some = f"SELECT 1 FROM attributes WHERE {self._attribute(test)} LIMIT {_FEW}"
-        return int(self._scalar(f"SELECT count(*) FROM ({some})", self.values))
-
-    def _attribute(self, test: Test, table: str = "") -> str:
-        named = f"{table}domain_id = :domain AND {table}name = {self._bind(test.name)}"
-        return f"{named} AND {self._test(f'{table}value', test)}"
+    def _attribute(self, test: Test) -> str:
+        return f"a.domain_id = :domain AND a.name = {self._bind(test.name)} AND {self._value(test)}"
 
     def _test(self, column: str, test: Test) -> str:
+        if test.operator == "like":
+            return self._like(column, str(test.values[0]))
         values = [self._bind(value) for value in test.values]
         match test.operator:
             case "exists":
@@ -158,10 +214,8 @@ class Translation:
                 return f"{column} IN ({', '.join(values)})"
             case "between":
                 return f"{column} BETWEEN {values[0]} AND {values[1]}"
-            case "like":
-                return f"{column} LIKE {values[0]} ESCAPE '\\'"
             case "phrase":
-                return _join("OR", [f"instr({column}, {value}) > 0" for value in values])
+                return _join("OR", [self._contains(column, value) for value in values])
             case "=" | "<" | "<=" | ">" | ">=":
                 return f"{column} {test.operator} {values[0]}"
 

@@ -11,8 +11,8 @@ import apsw
 from tenuto.env import Env, resolve
 from tenuto.search.query import Query
 from tenuto.store.protocol import Found, Listing, Place, SearchTimedOut, StoreError
-from tenuto.store.sql_search import Translation
 from tenuto.store.sqlite_file import FAILURES, explain
+from tenuto.store.sqlite_translation import SqliteTranslation
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Searcher:
 
     async def count(self, domain_id: str, query: Query, timeout: int) -> int:
         def slow(db: apsw.Connection) -> int:
-            sql = Translation(domain_id, lambda *asked: db.execute(*asked).get)
+            sql = SqliteTranslation(domain_id, lambda *asked: db.execute(*asked).get)
             return int(db.execute(sql.count(query), sql.values).get)
 
         return await self._run(domain_id, slow, lambda _, count: int(count), timeout)
@@ -45,7 +45,7 @@ class Searcher:
         self, domain_id: str, query: Query, after: Place | None, limit: int, size: int, timeout: int
     ) -> Found:
         def slow(db: apsw.Connection) -> Any:
-            sql = Translation(domain_id, lambda *asked: db.execute(*asked).get)
+            sql = SqliteTranslation(domain_id, lambda *asked: db.execute(*asked).get)
             page = sql.page(query, after, limit + 1)
             # One row for the whole page: a thread has to win the GIL back after each.
             ids = f"SELECT json_group_array(id) FROM ({page})"

@@ -1,0 +1,60 @@
+"""What it takes to run a SQL server's own programs, also as root."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+TOOLS = Path(__file__).parents[3] / ".tools"
+PASSWORD = "open sesame/é"
+
+
+def program(name, tool):
+    """The one that the Makefile installed, or else one on the PATH."""
+    path = os.pathsep.join([str(TOOLS / tool / "bin"), os.environ["PATH"]])
+    found = shutil.which(name, path=path)
+    assert found, f"{name} is not installed. Run `make test-{tool}`."
+    return found
+
+
+def family(pid):
+    """A process and its children."""
+    found = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True).stdout
+    pairs = (map(int, line.split()) for line in found.splitlines())
+    return [pid, *(child for child, parent in pairs if parent == pid)]
+
+
+class LocalServer:
+    """A subclass has `command`, `options` for Popen, `port`, and `admin(script, database)`."""
+
+    def __init__(self, folder):
+        self.log = folder / "server.log"
+        self.process = None
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, **self.options)
+        give_up = time.monotonic() + 120
+        while True:
+            try:
+                return self.admin("SELECT 1")
+            except Exception:
+                assert self.process.poll() is None, self.log.read_text()
+                if time.monotonic() > give_up:
+                    raise
+                time.sleep(0.05)
+
+    def kill(self):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(signal.SIGSTOP)  # So that it starts no more children.
+            for pid in family(self.process.pid):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            self.process.wait()
+
+    def restart(self):
+        self.kill()
+        self.start()
