@@ -1,15 +1,24 @@
 """What it takes to run a SQL server's own programs, also as root."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
 import subprocess
 import time
+import urllib.parse
 from pathlib import Path
+
+from support import stores
+from support.processes import free_port
+from tenuto.store.sql.rows import TABLES
 
 TOOLS = Path(__file__).parents[3] / ".tools"
 PASSWORD = "open sesame/é"
+
+_TABLES = ("notes", "domains", "attribute_kinds", *(table.name for table in TABLES.values()))
+_EMPTY = "UPDATE shards SET epoch = 0, owner = ''" + "".join(f"; DELETE FROM {t}" for t in _TABLES)
 
 
 def program(name, tool):
@@ -28,11 +37,13 @@ def family(pid):
 
 
 class LocalServer:
-    """A subclass has `command`, `options` for Popen, `port`, and `admin(script, database)`."""
+    """A subclass has `scheme`, `command`, `options` for Popen, `admin` and `create`."""
 
     def __init__(self, folder):
         self.log = folder / "server.log"
+        self.port, self.data = free_port(), folder / "data"
         self.process = None
+        self._numbers, self._shared = itertools.count(), None
 
     def start(self):
         with self.log.open("a") as log:
@@ -58,3 +69,18 @@ class LocalServer:
     def restart(self):
         self.kill()
         self.start()
+
+    def url(self, database):
+        password = urllib.parse.quote(PASSWORD, safe="")
+        return f"{self.scheme}://tenuto:{password}@127.0.0.1:{self.port}/{database}"
+
+    def fresh(self):
+        self.create(name := f"store{next(self._numbers)}")
+        return self.url(name)
+
+    def emptied(self):
+        if self._shared is None:
+            self._shared = self.fresh()
+            stores._wait(stores.Inline(self._shared)._store.close())
+        self.admin(_EMPTY, self._shared.rpartition("/")[2])
+        return self._shared

@@ -1,31 +1,23 @@
 """PostgreSQL with its stock durability, and a user that has a password and no special rights."""
 
 import contextlib
-import itertools
 import os
 import shutil
 import signal
 import subprocess
 import time
-import urllib.parse
 
 import asyncpg
 
 from support import stores
-from support.processes import free_port
 from support.stores.local import PASSWORD, LocalServer, program
-from tenuto.store.sql.rows import TABLES
-
-_EMPTY = "UPDATE shards SET epoch = 0, owner = '';" + "".join(
-    f"DELETE FROM {name};"
-    for name in ("notes", "domains", "attribute_kinds", *(t.name for t in TABLES.values()))
-)
 
 
 class Postgres(LocalServer):
+    scheme = "postgresql"
+
     def __init__(self, folder):
         super().__init__(folder)
-        self.port, self.data = free_port(), folder / "data"
         self.options = {"cwd": folder}
         if os.getuid() == 0:  # PostgreSQL will not run as root.
             self.options["user"] = "nobody"
@@ -37,7 +29,6 @@ class Postgres(LocalServer):
         (self.data / "pg_hba.conf").write_text(rules)
         self.command = [program("postgres", "postgresql"), "-D", "data", "-k", ""]
         self.command += ["-h", "127.0.0.1", "-p", str(self.port)]
-        self._numbers, self._shared = itertools.count(), None
 
     def start(self):
         """The children of a server that was killed hold its memory for a moment."""
@@ -65,21 +56,8 @@ class Postgres(LocalServer):
 
         return stores._wait(run())
 
-    def url(self, database):
-        password = urllib.parse.quote(PASSWORD, safe="")
-        return f"postgresql://tenuto:{password}@127.0.0.1:{self.port}/{database}"
-
-    def fresh(self):
-        name = f"store{next(self._numbers)}"
-        self.admin(f"CREATE DATABASE {name} OWNER tenuto")
-        return self.url(name)
-
-    def emptied(self):
-        if self._shared is None:
-            self._shared = self.fresh()
-            stores._wait(stores.Inline(self._shared)._store.close())
-        self.admin(_EMPTY, self._shared.rpartition("/")[2])
-        return self._shared
+    def create(self, database):
+        self.admin(f"CREATE DATABASE {database} OWNER tenuto")
 
 
 @contextlib.contextmanager

@@ -72,6 +72,7 @@ class Postgres:
     backend = "postgresql"
     product = "PostgreSQL"
     translation: type[ServerTranslation] = dialect.PostgresTranslation
+    new_row = ""
     time_limit = "SET statement_timeout = {}"
     tables = """
         SELECT relname::text FROM pg_class c WHERE relkind IN ('r', 'p')

@@ -37,7 +37,7 @@ class SqlDatabase:
         shards = ", ".join(f"({shard})" for shard in range(SHARDS))
         meta = (schema.current(self.backend), SHARDS, SHARD_HASH)
         first_rows = f"""
-            INSERT INTO shards (shard) VALUES {shards}
+            INSERT INTO shards (shard) VALUES {shards} {self._driver.new_row}
                 {self._driver.on_conflict(["shard"])} shard = excluded.shard;
             INSERT INTO tenuto_meta (schema_version, shards, shard_hash) VALUES {meta!r};
         """

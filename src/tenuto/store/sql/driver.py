@@ -71,6 +71,9 @@ class Driver(Protocol):
     time_limit: str
     """A statement that ends the queries after it once they take `{}` milliseconds."""
 
+    new_row: str
+    """What follows `VALUES`, so that the assignments of an upsert can call the row `excluded`."""
+
     async def connect(self, use: Use) -> Connection:
         """Raises `StoreError` for a server that is set to lose what it acknowledges."""
 
@@ -80,7 +83,7 @@ class Driver(Protocol):
         """From what a query gave for a column of text."""
 
     def on_conflict(self, key: Sequence[str]) -> str:
-        """What joins an `INSERT ... VALUES` to assignments. They call the new row `excluded`."""
+        """What joins an `INSERT` to the assignments for a row that has its key."""
 
     def after(self, key: Mapping[str, Any]) -> tuple[str, list[Any]]:
         """A condition, with its values, that starts a scan of an index just after these."""

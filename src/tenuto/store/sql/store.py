@@ -6,6 +6,7 @@ from typing import Any
 
 from tenuto.store.protocol import (
     Batch,
+    BlobChunk,
     BlobKey,
     Chunk,
     Claim,
@@ -87,7 +88,7 @@ class SqlStore:
             await self._pool.change(Use.CONTROL, put, name, data)
 
     def _or_set(self, column: str, *key: str) -> str:
-        return f"{self._driver.on_conflict(key)} {rows.replacing([column])}"
+        return f"{self._driver.new_row} {self._driver.on_conflict(key)} {rows.replacing([column])}"
 
     async def commit(self, batches: Sequence[Batch]) -> list[Outcome]:
         """As a rule one transaction. One that is known to have left nothing is taken apart."""
@@ -240,13 +241,13 @@ class SqlStore:
         put = (
             "INSERT INTO blob_chunks (domain_id, digest, position, data) SELECT * FROM ("
             "SELECT domain_id, digest, ? AS position, ? AS data FROM blobs"
-            f" WHERE {_BLOB} AND NOT sealed FOR SHARE) "
+            f" WHERE {_BLOB} AND NOT sealed FOR SHARE) excluded"
+            f" {self._driver.on_conflict(rows.TABLES[BlobChunk].key)} data = excluded.data"
         )
-        replace = self._or_set("data", *BlobKey._fields, "position").removeprefix("AS excluded")
 
         async def work(db: Connection) -> None:
             await db.change(note + self._or_set("put_at", *BlobKey._fields), *key, now)
-            await db.change(f"{put} AS excluded {replace}", index, data, *key)
+            await db.change(put, index, data, *key)
 
         await self._pool.run(Use.READ, work)
 
