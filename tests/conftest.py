@@ -10,6 +10,8 @@ from support import stores  # noqa: E402
 from support.processes import Processes  # noqa: E402
 from support.server import Server  # noqa: E402
 from tenuto.engine.settings import Settings  # noqa: E402
+from tenuto.store.protocol import NeedsSearchIndex  # noqa: E402
+from tenuto.wire.errors import BadRequest  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,6 +26,16 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.config.getoption("store") and item.get_closest_marker("sqlite"):
         pytest.skip("It is about SQLite.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except (BadRequest, NeedsSearchIndex) as error:
+        if item.config.getoption("store") == "cassandra" and "--search-index" in str(error):
+            pytest.skip("It needs a search index.")
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,7 +11,7 @@ from tenuto.search.query import Query, Test
 from tenuto.store import open_store
 from tenuto.store import protocol as p
 from tenuto.store.protocol import Batch, Outcome, acquire
-from tenuto.wire import limits
+from tenuto.wire import lanes, limits
 
 START = (0, "")
 
@@ -111,7 +111,9 @@ async def test_a_dump_has_each_row_once(store, write):
 async def test_a_refused_batch_leaves_nothing_and_its_neighbours_commit(store, write):
     await write(p.Chunk("b", 1, 2, b"first"))
     epoch = (await acquire(store, [0]))[0]
-    batches = [[run("a")], [run("bad"), p.Chunk("b", 1, 2, b"second")], [run("c")]]
+    # Cassandra does not look for a chunk that is there already, but has a limit on rows.
+    data = bytes(16 * limits.MIB) if store.backend == "cassandra" else b"second"
+    batches = [[run("a")], [run("bad"), p.Chunk("b", 1, 2, data)], [run("c")]]
     outcomes = await store.commit([Batch(0, epoch, writes) for writes in batches])
     assert outcomes == [Outcome.COMMITTED, Outcome.REFUSED, Outcome.COMMITTED]
     assert [wake.run_id for wake in await store.wakeups(START, 9, 9)] == ["a", "c"]
@@ -119,11 +121,14 @@ async def test_a_refused_batch_leaves_nothing_and_its_neighbours_commit(store, w
 
 
 async def test_a_read_during_a_commit_sees_all_of_it_or_none(store, write):
+    """Or, on Cassandra, part of what is durable."""
+    counts = range(501) if store.backend == "cassandra" else (0, 500)
     committing = asyncio.create_task(write(*(run(str(n)) for n in range(500))))
     while not committing.done():
-        assert len(await store.wakeups(START, 9, 1000)) in (0, 500)
+        assert len(await store.wakeups(START, 9, 1000)) in counts
         await asyncio.sleep(0)
     await committing
+    assert len(await store.wakeups(START, 9, 1000)) == 500
 
 
 @pytest.mark.parametrize("id", ["w", "W ", "'; DROP TABLE runs; --", "a\0b", "é" * 500])
@@ -236,10 +241,10 @@ async def test_an_attributes_kind_never_changes(store):
 
 
 async def test_workflow_ids_come_in_order_within_their_domain_and_range(store, write):
-    ids = ["a", "b", "bz", "bé", "b\U0001f600", "c"]
-    await write(p.PutWorkflow("e", "ba", b""), *(p.PutWorkflow("d", id, b"") for id in ids[::-1]))
-    assert await store.workflow_ids("d", "a", "c", 9) == ids[1:-1]
-    assert await store.workflow_ids("d", "b", "c", 2) == ids[2:4]
+    ids = [lanes.PREFIX + name for name in ("a", "b", "bz", "bé", "b\U0001f600", "c")]
+    await write(p.PutWorkflow("e", ids[2], b""), *(p.PutWorkflow("d", id, b"") for id in ids[::-1]))
+    assert await store.workflow_ids("d", ids[0], ids[-1], 9) == ids[1:-1]
+    assert await store.workflow_ids("d", ids[1], ids[-1], 2) == ids[2:4]
 
 
 async def test_a_blob_shows_once_it_is_sealed_and_then_never_changes(store):

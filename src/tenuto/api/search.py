@@ -9,7 +9,7 @@ from tenuto.engine import listings
 from tenuto.env import MILLISECOND, MINUTE
 from tenuto.search.attributes import LARGEST, SYSTEM
 from tenuto.search.query import IS_OPEN, All, Filter, Query, Test
-from tenuto.store.protocol import Found, Place, SearchTimedOut
+from tenuto.store.protocol import Found, NeedsSearchIndex, Place, SearchTimedOut
 from tenuto.wire import admin, limits, pb
 from tenuto.wire.errors import BadRequest, DeadlineExceeded
 from tenuto.wire.methods import Codec, codec
@@ -29,6 +29,8 @@ def _in_time(call: Call) -> Iterator[int]:
         raise DeadlineExceeded(
             "The search took too long. Narrow it by an id, a type, a status or a start time."
         ) from None
+    except NeedsSearchIndex as error:
+        raise BadRequest(str(error)) from None
 
 
 def _parse(call: Call, text: str) -> Query:

@@ -1,7 +1,9 @@
 """The promise that every store makes: reads by key or range, and one atomic, fenced commit.
 
 Values are opaque bytes, and text is any Unicode, compared by its code points. A read sees only what
-is durable, and all that was committed before it began, by whichever node.
+is durable, and all that was committed before it began, by whichever node. Of a commit that has not
+returned it may see a part. The engine reads no workflow that it is committing, and hands a commit's
+wake-ups and tasks to their pagers itself.
 """
 
 import zlib
@@ -81,7 +83,10 @@ class DeletePart(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Consecutive events of one branch. Writing one appends it."""
+    """Consecutive events of one branch. Writing one appends it.
+
+    The same batch moves its run's next event id, so none comes twice, and a store need not check.
+    """
 
     branch: str
     first_id: int
@@ -228,6 +233,10 @@ class SearchTimedOut(Exception):
     pass
 
 
+class NeedsSearchIndex(Exception):
+    """The store cannot answer this query by itself. The message says what would."""
+
+
 class DomainRow(NamedTuple):
     id: str
     name: str
@@ -276,7 +285,8 @@ class Store(Protocol):
         """Give a new epoch to each shard that still has the one seen, and return those.
 
         No batch with an older epoch takes effect afterwards. A node that has stopped in the middle
-        of a commit holds this up for at most `IDLE_TRANSACTION`.
+        of a commit holds this up for at most `IDLE_TRANSACTION`. An epoch is good only for commits
+        through the open store that got it.
         """
 
     async def notes(self, prefix: str) -> dict[str, bytes]:
@@ -291,7 +301,7 @@ class Store(Protocol):
     async def workflow(self, domain_id: str, workflow_id: str) -> bytes | None: ...
 
     async def workflow_ids(self, domain_id: str, after: str, before: str, limit: int) -> list[str]:
-        """In order of their code points."""
+        """Of lanes, in order of their code points. A store may leave out other ids."""
 
     async def request(self, domain_id: str, workflow_id: str, key: str) -> str | None:
         """The run that took a request."""
@@ -322,12 +332,15 @@ class Store(Protocol):
     async def attribute_values(
         self, domain_id: str, name: str, after: str, limit: int
     ) -> list[str]:
-        """Of an attribute whose values are text, in order of their code points."""
+        """Of an attribute that is put as text with start time 0, in order of their code points."""
 
     async def search(
         self, domain_id: str, query: Query, after: Place | None, limit: int, size: int, timeout: int
     ) -> Found:
-        """Up to `limit` runs or about `size` bytes. It does not hold up commits or other reads."""
+        """Up to `limit` runs or about `size` bytes. It does not hold up commits or other reads.
+
+        Like `count`, it may raise `SearchTimedOut` or `NeedsSearchIndex`.
+        """
 
     async def count(self, domain_id: str, query: Query, timeout: int) -> int: ...
 
