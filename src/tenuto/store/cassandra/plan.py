@@ -152,8 +152,9 @@ class Plan:
                     yield records.put("runs", id, layout.CHANGING, changing, stamp)
             case p.ClearAttributes(run_id):
                 keys(run_id).attributes = ()
-            case p.PutAttribute():
-                keys(write.run_id).attributes += (write[1:],)
+            case p.PutAttribute(run_id, name, value):
+                value = int(value) if isinstance(value, bool) else value
+                keys(run_id).attributes += ((name, value, *write[3:]),)
             case _:
                 assert_never(write)
 
