@@ -17,6 +17,7 @@ from tenuto.cli import (
     lane,
     output,
     schedule,
+    schema,
     server,
     tasklist,
     values,
@@ -158,4 +159,5 @@ root.add_command(schedule.schedule)
 root.add_command(lane.lane)
 root.add_command(cluster.cluster)
 root.add_command(admin.admin)
+root.add_command(schema.schema)
 root.add_command(completion.completion)

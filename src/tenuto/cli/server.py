@@ -7,16 +7,18 @@ from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT
 
 _UI_PORT = 8088
 
-
-@click.command()
-@click.option(
+store_option = click.option(
     "--store",
     envvar="TENUTO_STORE",
     default="sqlite:///tenuto.db",
     show_default=True,
     show_envvar=True,
-    help="The store's URL. A new file is set up on first use.",
+    help="The store's URL. A server sets up a new one.",
 )
+
+
+@click.command()
+@store_option
 @click.option("--host", default=DEFAULT_HOST, show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
 @click.option(

@@ -6,6 +6,7 @@ from tenuto.env import Env
 from tenuto.store import schema, urls
 from tenuto.store.protocol import Database, Store, StoreError
 from tenuto.store.sqlite import SqliteStore
+from tenuto.store.sqlite_database import SqliteDatabase
 
 _SQLITE = "sqlite:///"
 
@@ -20,8 +21,14 @@ _BACKENDS = {
 }
 
 
+def _sqlite_path(url: str) -> str:
+    return url[len(_SQLITE) :] if url.lower().startswith(_SQLITE) else ""
+
+
 async def connect(url: str, env: Env) -> Database:
-    """Reach a database server, whatever its schema. Raises `StoreError`."""
+    """Reach a database, whatever its schema. Raises `StoreError`."""
+    if path := _sqlite_path(url):
+        return SqliteDatabase(path, env)
     backend = _BACKENDS.get(url.partition("://")[0].lower())
     if backend is None:
         raise StoreError(
@@ -41,8 +48,8 @@ async def connect(url: str, env: Env) -> Database:
 
 async def open_store(url: str, env: Env) -> Store:
     """Open a store, and set it up if it is empty. Raises `StoreError`."""
-    if url.lower().startswith(_SQLITE) and url.lower() != _SQLITE:
-        return SqliteStore(url[len(_SQLITE) :], env)
+    if path := _sqlite_path(url):
+        return SqliteStore(path, env)  # It looks at the schema and sets it up under one lock.
     database = await connect(url, env)
     try:
         if await database.schema_version() is None:

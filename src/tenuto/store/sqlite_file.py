@@ -42,7 +42,9 @@ def explain(error: Exception, db: apsw.Connection | None = None) -> str:
     return f"{error}."
 
 
-def open_file(path: str, stack: contextlib.ExitStack) -> tuple[apsw.Connection, apsw.Connection]:
+def open_file(
+    path: str, stack: contextlib.ExitStack, may_be_old: bool = False
+) -> tuple[apsw.Connection, apsw.Connection]:
     """A connection that writes and one that reads meanwhile. `stack` closes them."""
     writer = None
     try:
@@ -54,11 +56,20 @@ def open_file(path: str, stack: contextlib.ExitStack) -> tuple[apsw.Connection, 
         if not file.parent.is_dir():
             raise StoreError(f"Cannot open {file}: there is no folder {file.parent}. Create it.")
         if not Path(f"{file}-lock").exists():  # Else a read would reset what `_check_log` needs.
-            _is_empty(file)  # Somebody else's file should not even get a lock beside it.
+            _is_empty(file, may_be_old)  # A file that is refused should not even get a lock.
         _check_writable(file)
-        _lock(file, stack)
+        if not _lock(file, stack):
+            remedy = (
+                "Stop that process for the update."
+                if may_be_old
+                else f"To share it, run `tenuto server --store sqlite:///{file}` and connect to "
+                "127.0.0.1:7833."
+            )
+            raise StoreError(
+                f"{file} is already open in Tenuto, and one file serves one process. {remedy}"
+            )
         _check_log(file)
-        empty = _is_empty(file)
+        empty = _is_empty(file, may_be_old)
         writer = _connect(str(file), stack)
         writer.execute(_SETTINGS).fetchall()
         if empty:
@@ -66,6 +77,22 @@ def open_file(path: str, stack: contextlib.ExitStack) -> tuple[apsw.Connection, 
         return writer, _connect(str(file), stack)
     except (*FAILURES, OSError) as error:
         raise StoreError(f"Cannot open {path}: {explain(error, writer)}") from error
+
+
+def version_of(path: str) -> str | None:
+    """None if the file is empty or missing. Another process may have it open."""
+    file = Path(path).expanduser().resolve()
+    try:
+        with contextlib.ExitStack() as stack:
+            if Path(f"{file}-lock").exists() and _lock(file, stack):
+                _check_log(file)
+            return _version(file)
+    except (*FAILURES, OSError) as error:
+        raise StoreError(f"Cannot open {path}: {explain(error)}") from error
+
+
+def version_in(db: apsw.Connection) -> str:
+    return str(db.execute("SELECT schema_version FROM meta").get)
 
 
 def _check_writable(file: Path) -> None:
@@ -116,23 +143,27 @@ def _connect(path: str, stack: contextlib.ExitStack) -> apsw.Connection:
     return connection
 
 
-def _lock(file: Path, stack: contextlib.ExitStack) -> None:
-    """Hold a lock that ends with the process. It is on a second file, so backups still work."""
+def _lock(file: Path, stack: contextlib.ExitStack) -> bool:
+    """Take a lock that ends with the process. It is on a second file, so backups still work."""
     lock = _connect(f"{file}-lock", stack)
     lock.set_busy_timeout(0)
     try:
         lock.execute("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE").fetchall()
     except apsw.BusyError:
-        raise StoreError(
-            f"{file} is already open in Tenuto, and one file serves one process. To share it, run "
-            f"`tenuto server --store sqlite:///{file}` and connect to 127.0.0.1:7833."
-        ) from None
+        return False
+    return True
 
 
-def _is_empty(file: Path) -> bool:
+def _is_empty(file: Path, may_be_old: bool) -> bool:
     """Raises `StoreError` unless the file is empty, missing or one that this version can use."""
+    if (found := _version(file)) is not None and not may_be_old:
+        schema.check("sqlite", found, str(file))
+    return found is None
+
+
+def _version(file: Path) -> str | None:
     if not _size(file):
-        return True
+        return None
     foreign = StoreError(
         f"{file} is not a Tenuto store, or its header is damaged. Name another file, or a new one."
     )
@@ -149,19 +180,13 @@ def _is_empty(file: Path) -> bool:
         except apsw.NotADBError:
             raise foreign from None
         if not application and not db.execute("SELECT count(*) FROM sqlite_schema").get:
-            return True
+            return None
         if application != _APPLICATION_ID:
             raise foreign
         # SQLite takes the missing end of a last page for zeros. A log may hold that page whole.
         if not has_log and file.stat().st_size % db.pragma("page_size"):
             raise StoreError(f"{file} is cut short. {_RESTORE}")
-        found, ours = db.execute("SELECT schema_version FROM meta").get, schema.current("sqlite")
-    if found != ours:
-        raise StoreError(
-            f"{file} has schema {found}, and this version of Tenuto uses {ours}. "
-            "Upgrade Tenuto to the version that wrote the file, or a later one."
-        )
-    return False
+        return version_in(db)
 
 
 def _set_up(db: apsw.Connection) -> None:

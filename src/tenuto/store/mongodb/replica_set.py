@@ -21,7 +21,7 @@ from pymongo.errors import ClientBulkWriteException, OperationFailure, PyMongoEr
 from pymongo.read_concern import ReadConcern
 
 from tenuto.env import MILLISECOND, SECOND, Env
-from tenuto.store.mongodb.gathering import Gathering
+from tenuto.store.gathering import Gathering
 from tenuto.store.protocol import IDLE_TRANSACTION, StoreError
 from tenuto.store.urls import Url
 

@@ -12,9 +12,9 @@ from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.errors import DuplicateKeyError
 
 from tenuto.env import SECOND
+from tenuto.store.gathering import Gathering
 from tenuto.store.mongodb import changes, records
 from tenuto.store.mongodb.commits import Committer
-from tenuto.store.mongodb.gathering import Gathering
 from tenuto.store.mongodb.replica_set import PATIENCE, Document, ReplicaSet
 from tenuto.store.mongodb.search import Searcher, having
 from tenuto.store.mongodb.writes import starting

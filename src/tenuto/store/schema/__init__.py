@@ -43,14 +43,17 @@ def current(store: str) -> str:
 
 
 def check(store: str, found: str | None, where: str) -> None:
-    """A later minor version only adds, so nodes of the release before can go on using it."""
+    """A later minor version only adds, so nodes of the release before can go on using it.
+
+    A SQLite file has no other nodes, and its statements count on the very columns that they know.
+    """
     ours = current(store)
     if found is None or number(found) < number(ours):
         raise StoreError(
             f"{where} has schema {found}, and this version of Tenuto needs {ours}. "
             "Run `tenuto schema update`."
         )
-    if number(found)[0] > number(ours)[0]:
+    if number(found)[0] > number(ours)[0] or (store == "sqlite" and found != ours):
         raise StoreError(
             f"{where} has schema {found}, and this version of Tenuto uses {ours}. "
             "Upgrade Tenuto to the version that wrote it, or a later one."

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
+from tenuto.store.gathering import Gathering
 from tenuto.store.protocol import (
     Batch,
     BlobChunk,
@@ -19,7 +20,6 @@ from tenuto.store.protocol import (
 )
 from tenuto.store.sql import rows
 from tenuto.store.sql.driver import Connection, Refused, Use
-from tenuto.store.sql.gathering import Gatherer
 from tenuto.store.sql.pool import Pool
 from tenuto.store.sql.rows import columns, fields
 from tenuto.store.sql.search import Searcher
@@ -50,8 +50,8 @@ class SqlStore:
     def __init__(self, pool: Pool, shards: int) -> None:
         self.backend, self.shards = pool.driver.backend, shards
         self._pool, self._driver, self._text = pool, pool.driver, pool.driver.text
-        self._workflows = Gatherer(self._read_workflows)
-        self._runs = Gatherer(self._read_runs)
+        self._workflows = Gathering(self._read_workflows)
+        self._runs = Gathering(self._read_runs)
         searcher = Searcher(pool)
         self.search, self.count = searcher.search, searcher.count
 
@@ -114,7 +114,8 @@ class SqlStore:
         return [next(outcomes) if holds else Outcome.FENCED for holds in held]
 
     async def workflow(self, domain_id: str, workflow_id: str) -> bytes | None:
-        return await self._workflows.get((domain_id, workflow_id))
+        key = (domain_id, workflow_id)
+        return (await self._workflows.ask(key)).get(key)
 
     async def _read_workflows(self, keys: list[tuple[str, str]]) -> dict[tuple[str, str], bytes]:
         query = (
@@ -137,7 +138,8 @@ class SqlStore:
         return found[0] if found else None
 
     async def run(self, domain_id: str, workflow_id: str, run_id: str) -> tuple[int, bytes] | None:
-        return await self._runs.get((domain_id, workflow_id, run_id))
+        key = (domain_id, workflow_id, run_id)
+        return (await self._runs.ask(key)).get(key)
 
     async def _read_runs(self, keys: list[tuple[str, ...]]) -> dict[Any, tuple[int, bytes]]:
         query = "SELECT domain_id, workflow_id, run_id, wake_at, data FROM runs WHERE run_id IN ?"
@@ -291,6 +293,4 @@ class SqlStore:
         return [rows.record(table.row, row, self._text) for row in found]
 
     async def close(self) -> None:
-        await self._workflows.close()
-        await self._runs.close()
         await self._pool.close()

@@ -24,7 +24,7 @@ class Gathering(Generic[K, R]):
         answer = asyncio.get_running_loop().create_future()
         self._waiting.append((key, answer))
         if self._task is None or self._task.done():
-            # The driver keeps a caller's deadline in the context.
+            # MongoDB's driver keeps a caller's deadline in the context.
             self._task = asyncio.create_task(self._drain(), context=contextvars.Context())
         result: R = await answer
         return result
