@@ -6,7 +6,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
-from support import stores  # noqa: E402
+from support import search_index, stores  # noqa: E402
 from support.processes import Processes  # noqa: E402
 from support.server import Server  # noqa: E402
 from tenuto.engine.settings import Settings  # noqa: E402
@@ -21,6 +21,9 @@ STARVED = Settings(cache_bytes=0, commit_bytes=1, backlog_page=2, wakeup_page=2,
 
 def pytest_addoption(parser):
     parser.addoption("--store", choices=stores.NAMES, help="run on this database, not on SQLite")
+    parser.addoption(
+        "--search-index", metavar="HOME", help="search on the OpenSearch that is there"
+    )
 
 
 def pytest_runtest_setup(item):
@@ -42,6 +45,13 @@ def pytest_runtest_call(item):
 def _database(request):
     name = request.config.getoption("store")
     with stores.running(name) if name else contextlib.nullcontext() as stores.chosen:
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _index(request):
+    home = request.config.getoption("search_index")
+    with search_index.running(home) if home else contextlib.nullcontext() as stores.index:
         yield
 
 

@@ -113,6 +113,50 @@ async def test_the_language_with_every_page_size(runs):
     assert await ids(runs, "ORDER BY StartTime", "ScanWorkflowExecutions", page_size=2) == "dcba"
 
 
+AWKWARD = {
+    "a": {"Int": [-3, 2**63 - 1], "Keyword": ["É*?\\\n.", "z"], "String": "", "Double": -0.0},
+    "b": {"Int": 2**63 - 2, "Keyword": "", "String": ["one two", "STRASSE"], "Double": 1e300},
+    "c": {"Int": [], "Keyword": ["$x", "\U0001f600"], "String": "Straße two_three"},
+    "d": {"Int": -1, "Keyword": "\uffff" + "k" * 600},
+}
+AWKWARD_QUERIES = {
+    f"CustomIntField = {2**63 - 2}": "b",
+    "CustomIntField = -1.0": "d",
+    "CustomIntField IN (-1.5, -0.5)": "",
+    "CustomIntField > -1.5 AND CustomIntField <= -0.5": "da",
+    "CustomIntField BETWEEN -2 AND 5": "d",
+    "CustomIntField = missing": "c",
+    "ORDER BY CustomIntField": "adbc",
+    "ORDER BY CustomIntField DESC": "abdc",
+    "ORDER BY CustomKeywordField": "bcad",
+    "ORDER BY CustomKeywordField DESC": "cdab",
+    "ORDER BY CustomBoolField": "dcba",
+    "ORDER BY IsCron": "dcba",
+    "CustomDoubleField = 0": "a",
+    "CustomKeywordField = '' OR CustomKeywordField = '$x'": "cb",
+    "CustomKeywordField > '\uffff'": "dc",
+    "CustomKeywordField LIKE ''": "dcba",
+    "CustomKeywordField LIKE 'é'": "",
+    r"CustomKeywordField LIKE 'É*?\\_.'": "a",
+    "CustomKeywordField LIKE '*' OR CustomKeywordField LIKE '?' OR CustomKeywordField LIKE '.'": "",
+    "CustomKeywordField NOT LIKE '_%K%k%K'": "cba",
+    f"CustomKeywordField LIKE '_{'K' * 600}'": "d",
+    "CustomStringField != missing": "cba",
+    "CustomStringField = ''": "a",
+    "CustomStringField IN ('strasse', 'none')": "cb",
+    "CustomStringField = 'two'": "b",
+    "CustomStringField = 'two strasse'": "",
+}
+
+
+async def test_awkward_values(server):
+    for id, values in AWKWARD.items():
+        await server.start(id, search_attributes=custom(values))
+        await server.clock.jump(1)
+    for query, expected in AWKWARD_QUERIES.items():
+        assert await ids(server, query, page_size=1) == expected, query[:200]
+
+
 @pytest.mark.parametrize(
     ("query", "cause", "place"),
     [

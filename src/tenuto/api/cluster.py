@@ -3,6 +3,7 @@
 from typing import Any
 
 from tenuto.api.call import Call
+from tenuto.store.index import indexed
 from tenuto.wire import admin, pb
 
 _VERSIONS = {"go_sdk": "1.7.0", "java_sdk": "1.5.0"}  # The newest feature versions that we know.
@@ -22,6 +23,8 @@ async def describe(call: Call, _: Any) -> Any:
     """cadence-web offers its search only if it finds this feature."""
     backend = {"backend": call.engine.store.backend}
     search = {"features": [{"key": "advancedVisibilityEnabled", "enabled": True}]}
+    if index := await indexed.describe(call.engine.store, call.engine.env):
+        search["settings"] = [{"key": "Search index", "value": index}]
     return admin.DescribeClusterResponse(
         supported_client_versions=_VERSIONS,
         persistence_info={"historyStore": backend, "visibilityStore": backend | search},

@@ -59,6 +59,7 @@ def describe(session: Session, print_json: bool) -> None:
         [
             ("Address", session.address),
             ("Store", found.persistence_info["historyStore"].backend),
+            *((s.key, s.value) for s in found.persistence_info["visibilityStore"].settings),
             ("Go features", found.supported_client_versions.go_sdk),
             ("Java features", found.supported_client_versions.java_sdk),
         ]

@@ -18,6 +18,7 @@ from tenuto.cli import (
     output,
     schedule,
     schema,
+    search_index,
     server,
     tasklist,
     values,
@@ -158,6 +159,7 @@ root.add_command(tasklist.tasklist)
 root.add_command(schedule.schedule)
 root.add_command(lane.lane)
 root.add_command(cluster.cluster)
+root.add_command(search_index.search_index)
 root.add_command(admin.admin)
 root.add_command(schema.schema)
 root.add_command(completion.completion)

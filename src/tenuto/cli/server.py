@@ -15,10 +15,18 @@ store_option = click.option(
     show_envvar=True,
     help="The store's URL. A server sets up a new one.",
 )
+search_index_option = click.option(
+    "--search-index",
+    envvar="TENUTO_SEARCH_INDEX",
+    show_envvar=True,
+    metavar="URL",
+    help="An OpenSearch or Elasticsearch cluster that keeps the store's search index.",
+)
 
 
 @click.command()
 @store_option
+@search_index_option
 @click.option("--host", default=DEFAULT_HOST, show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
 @click.option(
@@ -35,6 +43,7 @@ store_option = click.option(
 @running.log_options
 def server(
     store: str,
+    search_index: str | None,
     host: str,
     port: int,
     ui_port: int | None,
@@ -59,7 +68,8 @@ def server(
 
     async def serve() -> None:
         stop = running.stop_signal()
-        async with run_node(store, Env(), Listen(host, port, insecure), ui=ui) as node:
+        listen = Listen(host, port, insecure)
+        async with run_node(store, Env(), listen, ui=ui, search_index=search_index) as node:
             running.settle_memory()
             where = {"address": node.address, "ui": node.ui_url, "store": redact(store)}
             log.info("Serving", extra=where)

@@ -77,6 +77,7 @@ async def run_node(
     listen: Listen | None = None,
     settings: Settings | None = None,
     ui: Ui | None = None,
+    search_index: str | None = None,
 ) -> AsyncIterator[Node]:
     """Serve for the length of the block. A store given by its URL is opened and closed here."""
     if listen:
@@ -85,7 +86,7 @@ async def run_node(
         ui.listen.check()
     async with contextlib.AsyncExitStack() as stack:
         if isinstance(store, str):
-            store = await open_store(store, env)
+            store = await open_store(store, env, search_index)
             stack.push_async_callback(store.close)
         engine = Engine(store, env, settings)
         stack.push_async_callback(engine.stop)

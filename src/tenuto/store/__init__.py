@@ -4,6 +4,7 @@ import importlib
 
 from tenuto.env import Env
 from tenuto.store import schema, urls
+from tenuto.store.index import indexed
 from tenuto.store.protocol import Database, Store, StoreError
 from tenuto.store.sqlite import SqliteStore
 from tenuto.store.sqlite_database import SqliteDatabase
@@ -46,8 +47,17 @@ async def connect(url: str, env: Env) -> Database:
     return database
 
 
-async def open_store(url: str, env: Env) -> Store:
+async def open_store(url: str, env: Env, search_index: str | None = None) -> Store:
     """Open a store, and set it up if it is empty. Raises `StoreError`."""
+    store = await _open(url, env)
+    try:
+        return await indexed.attach(store, env, search_index)
+    except BaseException:
+        await store.close()
+        raise
+
+
+async def _open(url: str, env: Env) -> Store:
     if path := _sqlite_path(url):
         return SqliteStore(path, env)  # It looks at the schema and sets it up under one lock.
     database = await connect(url, env)

@@ -149,6 +149,42 @@ class Listing(NamedTuple):
     execution_time: int
     summary: bytes
 
+    @property
+    def is_cron(self) -> int:
+        return int(self.cron_schedule is not None)
+
+    @property
+    def clusters(self) -> int:
+        return 1
+
+    @property
+    def size(self) -> int:
+        """About what it adds to a reply, in bytes."""
+        return len(self.summary) + len(self.details) + 200
+
+
+LISTED = {
+    "DomainID": "domain_id",
+    "WorkflowID": "workflow_id",
+    "RunID": "run_id",
+    "WorkflowType": "workflow_type",
+    "TaskList": "task_list",
+    "CronSchedule": "cron_schedule",
+    "IsCron": "is_cron",
+    "ClusterAttributeScope": "cluster_scope",
+    "ClusterAttributeName": "cluster_name",
+    "StartTime": "start_time",
+    "ExecutionTime": "execution_time",
+    "ScheduledExecutionTime": "execution_time",
+    "CloseTime": "close_time",
+    "UpdateTime": "update_time",
+    "CloseStatus": "close_status",
+    "ExecutionStatus": "execution_status",
+    "HistoryLength": "history_length",
+    "NumClusters": "clusters",
+}
+"""Where a `Listing` has each of the server's own search attributes."""
+
 
 class ClearAttributes(NamedTuple):
     """It takes effect before the attributes that its batch puts."""

@@ -62,7 +62,7 @@ class Searcher:
                         return Found(listings, place)
                     listings.append(listing := Listing._make(columns))
                     place = Place(key, listing.run_id)
-                    room -= len(listing.summary) + len(listing.details) + 200
+                    room -= listing.size
             return Found(listings, None)
 
         return await self._run(domain_id, slow, quick, timeout)

@@ -21,7 +21,12 @@ _MESSAGES: dict[str, list[tuple[int, str, str]]] = {
         (3, "persistence_info", "{PersistenceInfo}"),
     ],
     "ClientVersions": [(1, "go_sdk", "string"), (2, "java_sdk", "string")],
-    "PersistenceInfo": [(1, "backend", "string"), (3, "features", "PersistenceFeature[]")],
+    "PersistenceInfo": [
+        (1, "backend", "string"),
+        (2, "settings", "PersistenceSetting[]"),
+        (3, "features", "PersistenceFeature[]"),
+    ],
+    "PersistenceSetting": [(1, "key", "string"), (2, "value", "string")],
     "PersistenceFeature": [(1, "key", "string"), (2, "enabled", "bool")],
 }
 

@@ -25,6 +25,9 @@ NAMES = ("postgresql", "mysql", "mongodb", "cassandra")
 chosen = None
 """The server that `--store` names, while the tests run."""
 
+index = None
+"""And the cluster that `--search-index` names."""
+
 
 @contextlib.contextmanager
 def running(name):
@@ -47,8 +50,8 @@ def _wait(work):
 class Inline:
     """A store whose calls never suspend, so that a virtual clock can tell when all is still."""
 
-    def __init__(self, url):
-        self._store = _wait(open_store(url, Env()))
+    def __init__(self, url, search_index=None):
+        self._store = _wait(open_store(url, Env(), search_index))
 
     def __getattr__(self, name):
         found = getattr(self._store, name)
@@ -69,6 +72,8 @@ class Inline:
 
 
 def empty_store(env):
+    if index:
+        return Inline(chosen.emptied() if chosen else "sqlite:///:memory:", index.emptied())
     return Inline(chosen.emptied()) if chosen else SqliteStore(":memory:", env)
 
 

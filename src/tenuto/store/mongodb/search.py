@@ -18,29 +18,10 @@ from tenuto.env import SECOND
 from tenuto.search.query import IS_OPEN, All, Either, Filter, Not, Query, Test
 from tenuto.store.mongodb import records
 from tenuto.store.mongodb.replica_set import ReplicaSet
-from tenuto.store.protocol import Found, Listing, Place, SearchTimedOut
+from tenuto.store.protocol import LISTED, Found, Listing, Place, SearchTimedOut
 from tenuto.wire import limits
 
-_FIELDS = {
-    "DomainID": "domain_id",
-    "WorkflowID": "workflow_id",
-    "RunID": "_id",
-    "WorkflowType": "workflow_type",
-    "TaskList": "task_list",
-    "CronSchedule": "cron_schedule",
-    "IsCron": "is_cron",
-    "ClusterAttributeScope": "cluster_scope",
-    "ClusterAttributeName": "cluster_name",
-    "StartTime": "start_time",
-    "ExecutionTime": "execution_time",
-    "ScheduledExecutionTime": "execution_time",
-    "CloseTime": "close_time",
-    "UpdateTime": "update_time",
-    "CloseStatus": "close_status",
-    "ExecutionStatus": "execution_status",
-    "HistoryLength": "history_length",
-    "NumClusters": "clusters",
-}
+_FIELDS = LISTED | {"RunID": "_id"}
 _COMPARISONS = {"=": "$eq", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
 _LONGEST_PHRASE = 4 * limits.SEARCH_VALUE_BYTES  # Folding its case can triple a value.
 _AT_ONCE = 4
@@ -181,5 +162,5 @@ class Searcher:
                         return Found(found, place)
                     found.append(listing := records.listing(document))
                     place = Place(document[key], listing.run_id)
-                    size -= len(listing.summary) + len(listing.details) + 200
+                    size -= listing.size
         return Found(found, None)

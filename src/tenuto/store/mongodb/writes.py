@@ -98,7 +98,7 @@ class Operations:
             case p.Dequeue():
                 self._add("backlog", DeleteOne, {"_id": write._asdict()})
             case p.Listing():
-                derived = {"is_cron": int(write.cron_schedule is not None), "clusters": 1}
+                derived = {"is_cron": write.is_cron, "clusters": write.clusters}
                 self._listed[write.run_id].fields |= _after_id(write) | derived
             case p.UpdateListing():
                 self._listed[write.run_id].fields |= _after_id(write)

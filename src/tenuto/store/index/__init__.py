@@ -1,0 +1,1 @@
+"""An OpenSearch or Elasticsearch index that follows any store, and answers its searches."""
