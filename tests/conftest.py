@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("support")
 
 from support import search_index, stores  # noqa: E402
 from support.processes import Processes  # noqa: E402
-from support.server import Server  # noqa: E402
+from support.server import Nodes, Server  # noqa: E402
 from tenuto.engine.settings import Settings  # noqa: E402
 from tenuto.store.protocol import NeedsSearchIndex  # noqa: E402
 from tenuto.wire.errors import BadRequest  # noqa: E402
@@ -24,6 +24,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--search-index", metavar="HOME", help="search on the OpenSearch that is there"
     )
+    parser.addoption("--nodes", action="store_true", help="run on a cluster of three")
 
 
 def pytest_runtest_setup(item):
@@ -58,7 +59,7 @@ def _index(request):
 @pytest.fixture(params=[None, STARVED], ids=["cached", "starved"])
 async def server(request, caplog):
     """Each test runs twice: the second time with almost nothing kept in memory."""
-    async with Server(request.param) as running:
+    async with (Nodes if request.config.getoption("nodes") else Server)(request.param) as running:
         yield running
     records = caplog.get_records("call")
     faults = [

@@ -72,6 +72,23 @@ class Auditor:
                 self.admitted[lane].setdefault(workflow_id, self._world.time)
             yield lane
 
+    def arriving(self, request):
+        """How far a workflow id's runs had come before it was asked about."""
+        if not isinstance(request, pb.DescribeWorkflowExecutionRequest):
+            return {}
+        wanted = request.workflow_execution.workflow_id
+        return {
+            r: h.facts.next_event_id - 1 for r, h in self.heads.items() if self.ids[r] == wanted
+        }
+
+    def check_freshness(self, before, response):
+        if before:
+            info = response.workflow_execution_info
+            had = before.get(info.workflow_execution.run_id, 0)
+            self._world.expect(
+                info.history_length >= had, f"A read had {info.history_length} of {had} events."
+            )
+
     def replying(self, request, response):
         """Nothing may be shown that is not in the store."""
         for part in response if isinstance(response, list) else [response]:

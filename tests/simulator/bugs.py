@@ -21,6 +21,7 @@ BUGS = {
         "False:\n            pass\n",
     ),
     "skipped-fence": (SqliteStore._write, "epochs[b.shard] == b.epoch", "True"),
+    "unfenced-read": (Commits.durable, "self._fences and", "False and"),
     "failed-commit-counts": (Commits._commit, "[Outcome.FENCED] *", "[Outcome.COMMITTED] *"),
     "dropped-outbox-entry": (restore, "run.index(item)", "item.id > 0 and run.index(item)"),
     "lost-buffered-signal": (Saved.save, "if run.buffer or self.buffered:", "if self.buffered:"),

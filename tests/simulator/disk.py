@@ -11,9 +11,10 @@ from tenuto.store.protocol import Outcome, StoreError
 
 
 class Disk:
-    def __init__(self, world, process):
+    def __init__(self, world, process, server):
         self.backend, self.shards = world.store.backend, world.store.shards
-        self._world, self._process = world, process
+        self.is_shared = world.is_cluster
+        self._world, self._process, self._server = world, process, server
 
     def __getattr__(self, name):
         async def call(*args, **options):
@@ -48,6 +49,9 @@ class Disk:
         world, answer = self._world, asyncio.get_running_loop().create_future()
         if not self._process.is_alive:
             raise asyncio.CancelledError
+        if world.time < self._server.cut_from_store:
+            await self._process.env.sleep(world.span(MILLISECOND, 8 * SECOND))
+            raise StoreError("the store is out of reach")
         if not (world.latency or stall):
             return carry_out()
 

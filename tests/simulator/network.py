@@ -5,6 +5,7 @@ import collections
 import contextlib
 import copy
 
+from tenuto.cluster import calls
 from tenuto.env import MILLISECOND, SECOND, resolve
 from tenuto.wire import link, methods
 from tenuto.wire.errors import ApiError, Internal
@@ -65,10 +66,9 @@ class Connection:
     def __init__(self, client, server, service, link_id, frames):
         self.up, self.down = Pipe(client.universe, client), Pipe(client.universe, server)
         self.chunks = self.down.aiter_bytes
-        self._tasks = [
-            client.create_task(self._write(frames)),
-            server.create_task(self._serve(ServerLink(service, server.env.clock, link_id))),
-        ]
+        self.link = ServerLink(service, server.env.clock, link_id)
+        self.writing = client.create_task(self._write(frames))
+        self.serving = server.create_task(self._serve(self.link))
         client.on_death.append(lambda: self.up.put(None))
         server.on_death.append(lambda: self.down.put(None))
 
@@ -93,15 +93,19 @@ class Front:
 
     async def serve(self, path, request, caller, timeout, size=0):
         world, env, name = self._world, self._process.env, path.rpartition("/")[2]
+        if path == calls.ENVELOPE.path:
+            name = f"peer {request.path.rpartition('/')[2]}"
         caller = Caller(knows_completed=True) if self._is_cadence else caller
         if world.strikes("lost call"):
             await asyncio.get_running_loop().create_future()
-        if path not in _LOOKS_LIKE_A_CHANGE_OF_MIND:
-            if world.strikes("duplicate call"):
+        is_of_policy = path == calls.ENVELOPE.path and b"change policy" in request.request
+        if path not in _LOOKS_LIKE_A_CHANGE_OF_MIND and not is_of_policy:
+            if path != calls.ENVELOPE.path and world.strikes("duplicate call"):
                 again = self._again(path, copy.deepcopy(request), caller, timeout)
                 self._process.create_task(again)
             if world.strikes("late call"):
                 await env.sleep(world.span(MILLISECOND, 15 * SECOND))
+        before = world.auditor.arriving(request)
         try:
             response = await self._api.serve(path, request, caller, timeout, size)
         except ApiError as error:
@@ -114,6 +118,7 @@ class Front:
         if self._process.is_alive:
             world.note(name)
             world.auditor.replying(request, response)
+            world.auditor.check_freshness(before, response)
         if world.strikes("lost reply"):
             await asyncio.get_running_loop().create_future()
         if world.strikes("late reply"):

@@ -1,8 +1,9 @@
-"""One seed's run: a server, workers and users, a time of faults, a calm, and the last checks."""
+"""One seed's run: servers, workers and users, a time of faults, a calm, and the last checks."""
 
 import asyncio
 import collections
 import contextlib
+import functools
 import logging
 import os
 from datetime import timedelta
@@ -11,20 +12,18 @@ from unittest import mock
 import tenuto
 from simulator import flows
 from simulator.auditor import Auditor
-from simulator.disk import Disk
 from simulator.machines import Process, Universe, Violation, finish
-from simulator.network import Connection, Front
+from simulator.servers import Server
 from simulator.workloads import STORIES, User
 from support.invariants import check_store
-from tenuto.api.service import Api
 from tenuto.engine.settings import Settings
 from tenuto.env import MILLISECOND, MINUTE, SECOND, Env
-from tenuto.node.node import run_node
 from tenuto.sdk import calls, client, handle
 from tenuto.sdk.registry import Registry
 from tenuto.store.protocol import StoreError
 from tenuto.store.sqlite import SqliteStore
-from tenuto.wire import link
+from tenuto.wire import methods, pb
+from tenuto.wire.errors import ApiError
 from tenuto.wire.link_client import LinkChannel
 
 CHANCES = [  # Each may strike at every call.
@@ -32,9 +31,10 @@ CHANCES = [  # Each may strike at every call.
     *("failed commit", "stalled commit", "commit in doubt", "commit lands after failing"),
 ]
 BLOWS = [  # Each strikes now and then.
-    *("server crash", "server pause", "worker death", "worker pause", "worker stop"),
+    *("server crash", "server pause", "server stop", "worker death", "worker pause", "worker stop"),
     *("connection reset", "connection silence", "clock jump"),
 ]
+CLUSTER_BLOWS = ["server cut from store", "server cut from peers", "store outage"]
 _EXPLAINED = OSError | StoreError | tenuto.BlobError | tenuto.WorkflowError
 _CALM = 60 * MINUTE
 _REGISTRY = Registry(flows.EVERYTHING)
@@ -51,24 +51,30 @@ class World(Universe):
         self.signals, self.ran_once, self.tokens = set(), set(), []
         self.auditor = Auditor(self)
         self.store = SqliteStore(":memory:", Env())
+        self._server_count = pick.choice([0, 0, 0, 0, 1, 2, 3, 3])  # None is one that is alone.
+        self.is_cluster = bool(self._server_count)
+        if self.is_cluster:  # Fewer shards make heartbeats cheap, and runs share them more often.
+            self.store.shards = 8
+            self.store._epochs = dict.fromkeys(range(8), 0)
         self.latency = pick.choice([0, 0, 200, 3000])
         self.domain_id = None
         # Each seed has only some kinds of fault, so that those get to go deep.
         self._rates = {
             name: pick.choice([0.003, 0.01, 0.04]) for name in CHANCES if pick.random() < 0.35
         }
-        self._blows = [name for name in BLOWS if pick.random() < 0.45]
+        self._blows = [
+            name for name in BLOWS + CLUSTER_BLOWS * self.is_cluster if pick.random() < 0.45
+        ]
         self._stories = pick.choices(STORIES, k=pick.randint(1, 4))
         self._is_stormy = False
-        self._settings = pick.choice(
+        self.settings = pick.choice(
             [Settings(), Settings(0, 1, 2, 2, 1, 8), Settings(20_000, 2000, 3, 5, 2, 64)]
         )
         self._payloads = tenuto.Payloads(
             threshold=2000,
             **pick.choice([{}, {}, {}, {"compress": True, "keys": {"k": bytes(16)}}]),
         )
-        self._server = self._api = None
-        self._skew = 0
+        self._servers = []
         self._workers, self._connections, self._processes = {}, [], []
 
     def span(self, shortest, longest):
@@ -89,10 +95,10 @@ class World(Universe):
     def play(self):
         """Raises `Violation`."""
         with self._surroundings():
-            self._start_server()
+            self._servers = [Server(self, n + 1) for n in range(self._server_count or 1)]
             for number in range(self.pick.randint(1, 3)):
                 self._start_worker(number)
-            users = self._spawn("users", self._use).main
+            users = self.spawn("users", self._use).main
             calm_at = self.span(3 * SECOND, 40 * SECOND)
             for at in sorted([calm_at, *(self.span(SECOND // 10, calm_at) for _ in range(2))]):
                 self.run(users.done, at)
@@ -145,42 +151,49 @@ class World(Universe):
         if error and getattr(loop, "is_alive", False) and not isinstance(error, _EXPLAINED):
             self.expect(False, logging.Formatter().format(record))
 
-    def _spawn(self, name, main):
+    def spawn(self, name, main):
         self._processes.append(process := Process(self, name, main))
         return process
 
-    def _start_server(self):
-        async def serve(process):
-            process.skew = self._skew
-            while True:
-                with contextlib.suppress(StoreError):  # As a supervisor would start it again.
-                    async with run_node(
-                        Disk(self, process), process.env, settings=self._settings
-                    ) as node:
-                        self.domain_id = node.engine.domains.named("default").id
-                        self._api = Api(node.engine)
-                        await asyncio.Event().wait()
-                await process.env.sleep(100 * MILLISECOND)
+    async def dial(
+        self, process, _host, port, _path, metadata, frames, origin=None, is_cadence=False
+    ):
+        await process.env.sleep(self.pick.randrange(2000))
+        server = self._servers[port - 1]
+        if origin and self.time < max(origin.cut_from_peers, server.cut_from_peers):
+            await asyncio.get_running_loop().create_future()
+        if server.api is None or not process.is_alive:
+            raise ConnectionRefusedError
+        try:
+            connection = server.accept(process, metadata, frames, is_cadence)
+        except ApiError as error:  # It was meant for the process that had the port before.
+            raise ConnectionRefusedError(str(error)) from None
+        connection.between = (origin, server) if origin else ()
+        self._connections.append(connection)
+        return connection
 
-        def again():
-            self._api = None
-            self.later(self.span(MILLISECOND, 15 * SECOND), self._start_server)
+    def connect(self, process, is_cadence=False, servers=None):
+        addresses = ",".join(each.address for each in servers or self._servers)
+        dial = functools.partial(self.dial, process, is_cadence=is_cadence)
+        return LinkChannel(addresses, process.env, dial)
 
-        self._server = self._spawn("server", serve)
-        self._server.on_death.append(again)
+    async def _read_through(self, process, server):
+        """The auditor holds each answer to what had been committed when its question arrived."""
+        channel, reads = self.connect(process, servers=[server]), set()
 
-    def connect(self, process, is_cadence=False):
-        async def dial(_host, _port, _path, metadata, frames):
-            await process.env.sleep(self.pick.randrange(2000))
-            if self._api is None or not process.is_alive:
-                raise ConnectionRefusedError
-            front = Front(self, self._server, self._api, is_cadence)
-            self._connections.append(
-                Connection(process, self._server, front, metadata[link.ID_HEADER], frames)
+        async def read(workflow_id):
+            execution = {"workflow_id": workflow_id}
+            request = pb.DescribeWorkflowExecutionRequest(
+                domain="default", workflow_execution=execution
             )
-            return self._connections[-1]
+            with contextlib.suppress(ApiError):
+                await channel.call(methods.DESCRIBE, request)
 
-        return LinkChannel("server:1", process.env, dial)
+        while self._is_stormy:
+            await process.env.sleep(self.span(50 * MILLISECOND, SECOND))
+            if ids := list(self.auditor.ids.values()):
+                reads.add(asyncio.create_task(read(self.pick.choice(ids))))
+        await asyncio.gather(*reads)
 
     def _client(self, process):
         made = tenuto.Client(self.connect(process), "default", process.env, None, self._payloads)
@@ -201,7 +214,7 @@ class World(Universe):
             process.fuse = 1
             await asyncio.sleep(0)
 
-        process = self._workers[number] = self._spawn(f"worker-{number}", work)
+        process = self._workers[number] = self.spawn(f"worker-{number}", work)
         process.on_death.append(
             lambda: self.later(
                 self.span(MILLISECOND, 15 * SECOND), lambda: self._start_worker(number)
@@ -225,7 +238,8 @@ class World(Universe):
                 await user.think()
                 await user.client.set_lane(flows.typed_job, tenuto.Lane(limit=each))
 
-        await asyncio.gather(*telling, change())
+        readers = [self._read_through(process, each) for each in self._servers if self.is_cluster]
+        await asyncio.gather(*telling, *readers, change())
 
     def _blow(self, fault=None):
         pick = self.pick
@@ -238,19 +252,28 @@ class World(Universe):
             return
         self.struck[fault] += 1
         self.note("FAULT", fault)
-        victim = (
-            self._server if fault.startswith("server") else pick.choice([*self._workers.values()])
-        )
+        server, until = pick.choice(self._servers), self.time + self.span(SECOND // 10, 20 * SECOND)
+        victim = server.process if "server" in fault else pick.choice([*self._workers.values()])
         if fault in ("server crash", "worker death"):
             victim.fuse = pick.randint(1, 60)
         elif fault.endswith("pause") and not victim.is_paused:
             victim.pause(self.span(10 * MILLISECOND, 30 * SECOND))
         elif fault == "worker stop" and hasattr(victim, "stop"):
             victim.stop.set()
+        elif fault == "server stop":
+            server.stop.set()
+        elif fault in ("server cut from store", "store outage"):
+            for each in self._servers if fault == "store outage" else [server]:
+                each.cut_from_store = until
+        elif fault == "server cut from peers":
+            server.cut_from_peers = until
+            for connection in self._connections:
+                if server in connection.between:
+                    connection.up.is_silent = connection.down.is_silent = True
         elif fault == "clock jump":
             jump = self.span(MILLISECOND, 2 * MINUTE) * pick.choice([1, -1])
             if pick.random() < 0.7:
-                self._server.skew = self._skew = self._skew + jump
+                server.process.skew = server.skew = server.skew + jump
             else:
                 victim.skew += jump
         elif fault.startswith("connection") and self._connections:

@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import itertools
 import uuid
 
 from support import stores
 from support.clock import settle, virtual_env
+from support.cluster import Cluster
 from support.decisions import data, seconds
 from support.invariants import check_store, kind
 from tenuto.api.routes import ROUTES
 from tenuto.api.service import Api
-from tenuto.env import MINUTE
+from tenuto.env import MINUTE, SECOND
 from tenuto.node.node import run_node
 from tenuto.store.protocol import DUMPED
 from tenuto.wire.service import Caller
@@ -137,6 +139,27 @@ class Server:
         """The attributes of the latest event of a kind."""
         found = [event for event in await self.history(id, run_id) if kind(event) == name]
         return getattr(found[-1], found[-1].WhichOneof("attributes"))
+
+
+class Nodes(Server):
+    """Three of them. Each call goes to the next in turn."""
+
+    async def __aenter__(self):
+        self.cluster = Cluster(self.store, self.clock, self._settings)
+        self._running.push_async_callback(self.cluster.close)
+        now, self._turns = self.clock.time, itertools.count()
+        self.clock.time -= self._EARLY  # So that tests begin at the time that they expect.
+        self.node, *_ = [await self.cluster.start(port) for port in (1, 2, 3)]
+        await self.clock.advance((now - self.clock.time) / SECOND)
+        self.engine = self.node.engine
+        return self
+
+    _EARLY = SECOND
+
+    @property
+    def api(self):
+        ports = list(self.cluster.ports.values())
+        return ports[next(self._turns) % len(ports)].api
 
 
 def story(events, after=0):

@@ -17,7 +17,7 @@ from tenuto.engine.matching import Matching
 from tenuto.engine.runs import Target
 from tenuto.env import MINUTE
 from tenuto.search.query import Query, Test
-from tenuto.wire import limits, pb
+from tenuto.wire import limits, methods, pb
 from tenuto.wire.attention import ATTRIBUTE, AskAttention, Attention, Kind, Pause, Trouble
 from tenuto.wire.errors import NotFound
 from tenuto.wire.lanes import PREFIX
@@ -82,7 +82,7 @@ async def _of_kind(call: Call, kind: Kind, limit: int) -> tuple[list[Trouble], b
             break
         await asyncio.sleep(0)  # Reads may not suspend.
         try:
-            own = [t for t in await _of_run(call, target) if t.kind == kind] if target else []
+            own = await _ask_about(call, target, kind) if target else []
         except NotFound:
             continue
         if own and own[0].run_id not in found:
@@ -93,6 +93,16 @@ async def _of_kind(call: Call, kind: Kind, limit: int) -> tuple[list[Trouble], b
     else:
         return [each for own in found.values() for each in own], True
     return [each for own in found.values() for each in own], False
+
+
+async def _ask_about(call: Call, target: Target, kind: Kind) -> list[Trouble]:
+    request = AskAttention(
+        call.domain.name, kinds=[kind], workflow_id=target.workflow_id, run_id=target.run_id
+    )
+    answer = await call.at_owner(
+        target.workflow_id, lambda _: find(call, request), methods.ATTENTION, request
+    )
+    return answer.troubles
 
 
 async def _marked(call: Call, kind: Kind, count: int) -> _Candidates:
@@ -131,7 +141,7 @@ async def _holders(call: Call) -> _Candidates:
         after = ids[-1]
         for lane_id in ids:
             yield None
-            jam = await engine.runs.update(Target(call.domain, lane_id), lanes.jam)
+            jam = await engine.afar.update(Target(call.domain, lane_id), lanes.jam)
             for workflow_id in jam.holders if jam else ():
                 yield Target(call.domain, workflow_id)
 
@@ -149,7 +159,7 @@ async def _of_run(call: Call, target: Target) -> list[Trouble]:
     found, who, held = await runs.update(target, look)
     cause = next((each for each in found if each.first), None)
     for name in held:
-        jam = await runs.update(Target(call.domain, PREFIX + name), lanes.jam)
+        jam = await call.engine.afar.update(Target(call.domain, PREFIX + name), lanes.jam)
         if jam and (found or jam.is_long):
             errors = (cause.first, cause.latest) if cause else (None, None)
             found.append(Trouble("holding_lane", *who, name, jam.since, jam.waiters, *errors))

@@ -10,7 +10,8 @@ _VERSIONS = {"go_sdk": "1.7.0", "java_sdk": "1.5.0"}  # The newest feature versi
 
 
 async def health(call: Call, _: pb.HealthRequest) -> pb.HealthResponse:
-    if not call.engine.commits.owns_all:
+    steward = call.engine.steward
+    if not call.engine.commits.is_sound or (steward and not steward.is_serving):
         return pb.HealthResponse(ok=False, message="WarmingUp")
     return pb.HealthResponse(ok=True, message="OK")
 

@@ -16,6 +16,7 @@ async def register(call: Call, request: pb.RegisterDomainRequest) -> pb.Register
 
 async def describe(call: Call, request: pb.DescribeDomainRequest) -> pb.DescribeDomainResponse:
     known = call.engine.domains
+    await known.refresh()
     record = (known.with_id(request.id) if request.id else known.named(request.name)).record
     if record.status == pb.DOMAIN_STATUS_DELETED:
         raise NotFound(f"The domain with the id {request.id} was deleted.")
@@ -24,6 +25,7 @@ async def describe(call: Call, request: pb.DescribeDomainRequest) -> pb.Describe
 
 async def list_all(call: Call, request: pb.ListDomainsRequest) -> pb.ListDomainsResponse:
     size = page_size(request.page_size, _PAGE)
+    await call.engine.domains.refresh()
     rest = [d for d in call.engine.domains.listed() if d.id.encode() > request.next_page_token]
     return pb.ListDomainsResponse(
         domains=[domain.record for domain in rest[:size]],

@@ -1,8 +1,10 @@
 """Sets and shows lanes, and tells the calls on a run about its place in one."""
 
 import asyncio
+import functools
 
 from tenuto.api.call import Call
+from tenuto.cluster import calls
 from tenuto.core import berths, checks, domains, lanes
 from tenuto.core.run import Run
 from tenuto.core.state import Standing
@@ -28,17 +30,17 @@ async def set_policy(call: Call, request: SetLane) -> Empty:
     engine, target = call.engine, _target(call, request.name)
     policy = parse(request.policy, is_keyed=request.name.startswith(KEY))
     if not policy.key:
-        await engine.runs.update(target, lanes.expect_change)
+        await engine.afar.update(target, lanes.expect_change)
         kind = request.name.removeprefix(TYPE)
         await engine.domains.change(
             call.domain.name, lambda old: domains.with_lane(old, kind, policy)
         )
-    await engine.runs.update(target, lanes.changed, policy)
+    await engine.afar.update(target, lanes.changed, policy)
     return Empty()
 
 
 async def describe(call: Call, request: AskLanes) -> LaneInfo:
-    found = await call.engine.runs.update(
+    found = await call.engine.afar.update(
         _target(call, request.name), lanes.describe, request.count
     )
     if found is None:
@@ -48,7 +50,7 @@ async def describe(call: Call, request: AskLanes) -> LaneInfo:
 
 async def list_all(call: Call, request: AskLanes) -> list[LaneInfo]:
     """In order of name. An empty page is the last."""
-    after, runs, found = request.name, call.engine.runs, list[LaneInfo]()
+    after, afar, found = request.name, call.engine.afar, list[LaneInfo]()
     while not found:
         ids = await call.engine.store.workflow_ids(
             call.domain.id, PREFIX + after, PREFIX + "~", request.count
@@ -57,7 +59,7 @@ async def list_all(call: Call, request: AskLanes) -> list[LaneInfo]:
         names |= {TYPE + kind for kind in call.domain.lanes if TYPE + kind > after}
         if not (page := sorted(names)[: request.count]):
             break
-        infos = (runs.update(_target(call, name), lanes.describe, 0) for name in page)
+        infos = (afar.update(_target(call, name), lanes.describe, 0) for name in page)
         after, found = page[-1], list(filter(None, await asyncio.gather(*infos)))
     return found
 
@@ -69,11 +71,18 @@ def _standing(run: Run) -> Standing:
 
 async def placed(call: Call, workflow_id: str, run_id: str) -> None:
     """Wait until a new run's lanes have committed its place, so that later starts come after it."""
-    runs, target = call.engine.runs, Target(call.domain, workflow_id, run_id)
+    run = calls.Address(call.domain.id, workflow_id, run_id)
+    here = functools.partial(await_place, call, run)
+    await call.at_owner(workflow_id, here, calls.PLACED, run)
+
+
+async def await_place(call: Call, address: calls.Address, timeout: int) -> None:
+    runs, run_id = call.engine.runs, address.run_id
+    target = Target(call.domain, address.workflow_id, run_id, is_fenced=True)
     began = call.engine.env.clock.now()
     patience = {
-        Standing.ASKING: call.timeout - _MARGIN,
-        Standing.UNDECIDED: min(_VERDICT, call.timeout - _MARGIN),
+        Standing.ASKING: timeout - _MARGIN,
+        Standing.UNDECIDED: min(_VERDICT, timeout - _MARGIN),
     }
     while (
         standing := await runs.update(target, lambda turn: _standing(turn.run(run_id)))
@@ -97,4 +106,4 @@ def waits_in(turn: Turn, run_id: str) -> tuple[str, str] | None:
 
 async def position(call: Call, name: str, berth: str) -> int:
     """From 1. A run that is just arriving or being admitted has none, and counts as first."""
-    return await call.engine.runs.update(_target(call, name), lanes.position, berth) or 1
+    return await call.engine.afar.update(_target(call, name), lanes.position, berth) or 1

@@ -6,8 +6,6 @@ from typing import TypeVar
 
 from tenuto.api.call import Call
 from tenuto.core import leases, tokens
-from tenuto.core.tokens import TaskToken
-from tenuto.core.workflow import Turn
 from tenuto.engine.runs import Target
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.messages import Decline, Empty, Lease, Resume, Tokens
@@ -15,7 +13,7 @@ from tenuto.wire.messages import Decline, Empty, Lease, Resume, Tokens
 T = TypeVar("T")
 
 
-async def _each(call: Call, raw: list[bytes], act: Callable[[Turn, TaskToken], T]) -> list[T]:
+async def _each(call: Call, raw: list[bytes], act: Callable[..., T], *args: str) -> list[T]:
     if not call.caller.link:
         raise BadRequest("Tasks are leased only over a link.")
     call.caller.took_tasks = True
@@ -23,13 +21,15 @@ async def _each(call: Call, raw: list[bytes], act: Callable[[Turn, TaskToken], T
     parsed = [tokens.TASK.decode(token, "task token") for token in raw]
     targets = [Target(engine.domains.with_id(t.domain_id), t.workflow_id, t.run_id) for t in parsed]
     return await asyncio.gather(
-        *(engine.runs.update(target, act, t) for target, t in zip(targets, parsed, strict=True))
+        *(
+            engine.afar.update(target, act, t, *args)
+            for target, t in zip(targets, parsed, strict=True)
+        )
     )
 
 
 async def renew(call: Call, request: Tokens | Resume) -> list[Lease]:
-    link = call.caller.link
-    return await _each(call, request.tokens, lambda turn, token: leases.renew(turn, token, link))
+    return await _each(call, request.tokens, leases.renew, call.caller.link)
 
 
 async def hand_back(call: Call, request: Tokens) -> Empty:
@@ -38,7 +38,7 @@ async def hand_back(call: Call, request: Tokens) -> Empty:
 
 
 async def decline(call: Call, request: Decline) -> Empty:
-    await _each(call, [request.token], lambda turn, token: leases.decline(turn, token, request.why))
+    await _each(call, [request.token], leases.decline, request.why)
     return Empty()
 
 
@@ -50,5 +50,5 @@ async def detach(call: Call, request: Tokens) -> Empty:
 async def resume(call: Call, request: Resume) -> Empty:
     """Move the named tasks to this link. The rest of the lost link's never reached the worker."""
     await renew(call, request)
-    call.engine.spawn(call.engine.revoke(lambda holder: holder == request.lost_link))
+    call.engine.revoke_link(request.lost_link)
     return Empty()

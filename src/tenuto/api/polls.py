@@ -9,8 +9,10 @@ from google.protobuf.message import DecodeError
 
 from tenuto.api import history
 from tenuto.api.call import Call
+from tenuto.cluster import calls
 from tenuto.core import checks
 from tenuto.core.events import CorruptHistory
+from tenuto.engine.engine import Engine
 from tenuto.engine.matching import Kind, queue_name
 from tenuto.engine.runs import Target
 from tenuto.engine.task_list import Grant
@@ -19,6 +21,7 @@ from tenuto.store.protocol import StoreError
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import ApiError, BadRequest
 from tenuto.wire.messages import ActivityTask, DecisionTask, Empty, Poll, Question, StopPolling
+from tenuto.wire.methods import Method
 from tenuto.wire.values import payload, recast, timestamp
 
 log = logging.getLogger(__name__)
@@ -26,31 +29,56 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-async def _poll(call: Call, kind: Kind, request: Poll, sticky: str = "") -> Sequence[Grant]:
-    checks.task_list(request.task_list)
-    checks.length(request.identity, "identity")
-    checks.length(request.worker, "worker's name")
+async def _poll(
+    call: Call,
+    kind: Kind,
+    request: calls.Fetch,
+    fill: Callable[[Call, Grant], Awaitable[T]],
+    elsewhere: Method[calls.Fetch, list[T]],
+) -> list[T]:
+    engine, poll, sticky = call.engine, request.poll, request.sticky
+    checks.task_list(poll.task_list)
+    checks.length(poll.identity, "identity")
+    checks.length(poll.worker, "worker's name")
     if call.timeout < 2 * SECOND:
         raise BadRequest("A poll needs a deadline at least 2 s away.")
-    names = [name for name in dict.fromkeys((sticky, request.task_list)) if name]
+    names = [name for name in dict.fromkeys((sticky, poll.task_list)) if name]
     queues = [queue_name(call.domain.id, kind, name) for name in names]
-    if request.is_first:
-        call.engine.spawn(call.engine.matching.blocked.hurry(queues[-1]))
+    if poll.is_first and not call.caller.is_peer:
+        _hurry(engine, queues[-1])
     try:
-        return await call.engine.matching.poll(
+        found = await engine.matching.poll(
             queues,
-            identity=request.identity,
-            worker=request.worker,
+            identity=poll.identity,
+            worker=poll.worker,
             holder=call.caller.link,
-            room=request.limit,
-            rate=request.rate,
-            kind=request.kind,
-            hold=min(limits.TASK_POLL, call.timeout - SECOND),
+            room=poll.limit,
+            rate=poll.rate,
+            kind=poll.kind,
+            hold=0 if call.caller.is_peer else min(limits.TASK_POLL, call.timeout - SECOND),
         )
     except asyncio.CancelledError:
         if sticky:  # The worker has gone, so its runs need not wait for it.
-            call.engine.matching.abandon(queues[0])
+            _abandon(engine, queues[0])
         raise
+    if not isinstance(found, str):
+        return await _filled(call, found, fill)
+    assert engine.peers is not None
+    call.caller.took_tasks = True
+    try:
+        return await engine.peers.call(found, elsewhere, request, caller=call.caller)
+    except ApiError:
+        return []
+
+
+def _hurry(engine: Engine, queue: str) -> None:
+    engine.spawn(engine.matching.blocked.hurry(queue))
+    engine.tell_others(calls.HURRY, queue)
+
+
+def _abandon(engine: Engine, queue: str) -> None:
+    if engine.matching.abandon(queue):
+        engine.tell_others(calls.ABANDON, queue)
 
 
 async def _filled(
@@ -81,26 +109,30 @@ async def _with_input(call: Call, grant: Grant) -> ActivityTask:
     return task
 
 
-async def _decisions(call: Call, request: Poll, sticky: str) -> list[DecisionTask]:
-    return await _filled(call, await _poll(call, "decision", request, sticky), _with_history)
+def fetch_decisions(call: Call, request: calls.Fetch) -> Awaitable[list[DecisionTask]]:
+    return _poll(call, "decision", request, _with_history, calls.FETCH_DECISIONS)
 
 
-async def decisions(call: Call, request: Poll) -> list[DecisionTask]:
+def fetch_activities(call: Call, request: calls.Fetch) -> Awaitable[list[ActivityTask]]:
+    return _poll(call, "activity", request, _with_input, calls.FETCH_ACTIVITIES)
+
+
+def decisions(call: Call, request: Poll) -> Awaitable[list[DecisionTask]]:
     checks.task_list(request.worker)
-    return await _decisions(call, request, request.worker)
+    return fetch_decisions(call, calls.Fetch(request, request.worker))
 
 
-async def activities(call: Call, request: Poll) -> list[ActivityTask]:
-    return await _filled(call, await _poll(call, "activity", request), _with_input)
+def activities(call: Call, request: Poll) -> Awaitable[list[ActivityTask]]:
+    return fetch_activities(call, calls.Fetch(request, ""))
 
 
 async def stop(call: Call, request: StopPolling) -> Empty:
-    matching, domain_id = call.engine.matching, call.domain.id
+    engine, domain_id = call.engine, call.domain.id
     kinds: tuple[Kind, ...] = ("decision", "activity")
     for queue in (queue_name(domain_id, kind, request.task_list) for kind in kinds):
-        matching.dismiss(queue, request.worker)
-        call.engine.spawn(matching.blocked.hurry(queue))  # It may have run the old code.
-    matching.abandon(queue_name(domain_id, "decision", request.worker))
+        engine.matching.dismiss(queue, request.worker)
+        _hurry(engine, queue)  # It may have run the old code.
+    _abandon(engine, queue_name(domain_id, "decision", request.worker))
     return Empty()
 
 
@@ -146,7 +178,7 @@ async def cadence_decision(
         raise BadRequest(f"The binary {request.binary_checksum!r} is marked as bad.")
     name = request.task_list.name
     sticky = name if request.task_list.kind == pb.TASK_LIST_KIND_STICKY else ""
-    for task in await _decisions(call, _single(request), sticky):
+    for task in await fetch_decisions(call, calls.Fetch(_single(request), sticky)):
         response = decision_response(task)
         waiting = call.engine.matching.lists.get(queue_name(call.domain.id, "decision", name))
         # After a hint on its sticky list, Go polls no other until a reply takes that back. If

@@ -59,9 +59,11 @@ async def diagnose(
 ) -> pb.DiagnoseWorkflowExecutionResponse:
     engine, target = call.engine, call.run(request.workflow_execution)
 
+    polled = await task_lists.polled(engine, f"{call.domain.id}/")
+
     def pollers(name: str, for_activities: bool) -> int:
         queue = queue_name(call.domain.id, "activity" if for_activities else "decision", name)
-        return len(task_lists.pollers(engine, queue))
+        return len(polled[queue].pollers) if queue in polled else 0
 
     def extent(turn: Turn) -> tuple[str, int]:
         run = turn.run(target.run_id)
@@ -79,7 +81,7 @@ async def diagnose(
     with contextlib.suppress(DomainExists):
         await engine.domains.register(domains.register(system, engine.env.new_id()))
     keeper = Target(engine.domains.named(diagnostics.DOMAIN), f"diagnostics-{target.run_id}")
-    run_id = await engine.runs.update(keeper, diagnostics.keep, diagnosis.report())
+    run_id = await engine.afar.update(keeper, diagnostics.keep, diagnosis.report())
     return pb.DiagnoseWorkflowExecutionResponse(
         domain=diagnostics.DOMAIN,
         diagnostic_workflow_execution={"workflow_id": keeper.workflow_id, "run_id": run_id},

@@ -14,6 +14,7 @@ from tenuto.api import (
     history,
     lanes,
     leases,
+    peers,
     polls,
     queries,
     repairs,
@@ -24,6 +25,7 @@ from tenuto.api import (
     workflows,
 )
 from tenuto.api.call import Call
+from tenuto.cluster import calls
 from tenuto.core import schedules as rules
 from tenuto.core import tokens
 from tenuto.wire import admin, methods, pb
@@ -49,6 +51,10 @@ def _domain(call: Call, request: Any) -> None:
 
 def _start_request(call: Call, request: Any) -> None:
     _domain(call, request.start_request)
+
+
+def _fetch(call: Call, request: calls.Fetch) -> None:
+    _domain(call, request.poll)
 
 
 def _wrapped(locate: Locator) -> Locator:
@@ -184,4 +190,24 @@ _NEW_WORK = {
 ROUTES = {
     route.method.path: replace(route, is_new_work=route.method.path.rpartition("/")[2] in _NEW_WORK)
     for route in _ROUTES
+}
+
+PEER_ROUTES = ROUTES | {
+    route.method.path: route
+    for route in (
+        Route(calls.PING, None, peers.ping),
+        Route(calls.LOOK, None, peers.look),
+        Route(calls.RELOAD_DOMAINS, None, peers.reload_domains),
+        Route(calls.STEP, peers.locate, peers.step),
+        Route(calls.DELIVER, peers.locate, peers.deliver),
+        Route(calls.PLACED, peers.locate, peers.placed),
+        Route(calls.REVOKE, None, peers.revoke),
+        Route(calls.WATCH, None, peers.watch),
+        Route(calls.BORROW, None, peers.borrow),
+        Route(calls.HURRY, None, peers.hurry),
+        Route(calls.ABANDON, None, peers.abandon),
+        Route(calls.POLLED, None, peers.polled),
+        Route(calls.FETCH_DECISIONS, _fetch, polls.fetch_decisions),
+        Route(calls.FETCH_ACTIVITIES, _fetch, polls.fetch_activities),
+    )
 }

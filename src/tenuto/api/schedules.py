@@ -52,5 +52,5 @@ async def describe(call: Call, request: pb.DescribeScheduleRequest) -> pb.Descri
 async def list_all(call: Call, request: pb.ListSchedulesRequest) -> pb.ListSchedulesResponse:
     found, token = await search.find(call, _SCHEDULES, request)
     targets = [Target(call.domain, listing.workflow_id) for listing in found.listings]
-    entries = await asyncio.gather(*(call.engine.runs.update(t, schedules.entry) for t in targets))
+    entries = await asyncio.gather(*(call.engine.afar.update(t, schedules.entry) for t in targets))
     return pb.ListSchedulesResponse(schedules=filter(None, entries), next_page_token=token)

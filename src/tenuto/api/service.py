@@ -1,22 +1,26 @@
 """Serves calls from the route table, and turns whatever goes wrong into an API error."""
 
+import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 from tenuto.api.call import Call
-from tenuto.api.routes import ROUTES, Route
+from tenuto.api.routes import PEER_ROUTES, ROUTES, Route
+from tenuto.cluster import calls
+from tenuto.core.starts import SCHEDULE_PREFIX
 from tenuto.engine.engine import RECONNECT_GRACE, Engine
 from tenuto.engine.matching import queue_name
 from tenuto.env import SECOND
-from tenuto.store.protocol import StoreError
+from tenuto.store.protocol import StoreError, shard_of
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import (
     AlreadyCompleted,
     ApiError,
     DeadlineExceeded,
     Internal,
+    Moved,
     NotFound,
     Unavailable,
     Unimplemented,
@@ -24,7 +28,7 @@ from tenuto.wire.errors import (
     client_closed,
 )
 from tenuto.wire.methods import Method
-from tenuto.wire.service import Caller
+from tenuto.wire.service import Caller, Service
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +36,7 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 _IN_PROCESS = "in-process/"
+_LAST_LOOK = SECOND
 _NOTHING = contextlib.nullcontext()
 _SMALL = 2 * limits.KIB  # The bounds on the number of calls cover these.
 
@@ -72,8 +77,56 @@ def _holding(engine: Engine, domain_id: str, workflow_id: str, size: int) -> Ite
             del engine.open_bytes_of[key]
 
 
-def _route(path: str) -> Route:
-    route = ROUTES.get(path)
+def _handle(route: Route, call: Call, request: Any, size: int) -> Awaitable[Any]:
+    if route.is_new_work:
+        return _as_new_work(route, call, request, size)
+    return route.handler(call, request)
+
+
+def _workflow_id(call: Call, request: Any) -> str:
+    """The one whose node must serve the call. Empty if any node can."""
+    if hasattr(call, "token"):
+        return call.token.workflow_id
+    if hasattr(request, "schedule_id"):
+        return SCHEDULE_PREFIX + str(request.schedule_id)
+    return str(getattr(_subject(request), "workflow_id", ""))
+
+
+async def _in_cluster(route: Route, call: Call, request: Any, size: int) -> Any:
+    def here(timeout: int) -> Awaitable[Any]:
+        call.timeout = timeout
+        return _handle(route, call, request, size)
+
+    engine = call.engine
+    if route.locate is None:
+        return await here(call.timeout)
+    try:
+        route.locate(call, request)
+    except NotFound:
+        await engine.domains.refresh()
+        route.locate(call, request)
+    if not (workflow_id := _workflow_id(call, request)):
+        return await here(call.timeout)
+    if call.caller.is_peer:
+        if not engine.commits.holds(shard_of(call.domain.id, workflow_id, engine.store.shards)):
+            raise Moved("Its node has not taken it over yet.")
+        return await here(call.timeout)
+    serving = call.at_owner(workflow_id, here, route.method, request)
+    if not route.parks:
+        return await serving
+    # A stopping node answers the calls that are parked on it, and so those that it forwarded.
+    task = asyncio.ensure_future(serving)
+    try:
+        if await engine.parking.outlasts(task):
+            return task.result()
+    finally:
+        task.cancel()
+    call.timeout = _LAST_LOOK
+    return await call.at_owner(workflow_id, here, route.method, request)
+
+
+def _route(path: str, routes: dict[str, Route] = ROUTES) -> Route:
+    route = routes.get(path)
     if route is None:
         raise Unimplemented(f"This server has no call {path}.")
     return route
@@ -92,23 +145,24 @@ class Api:
     async def serve(
         self, path: str, request: Any, caller: Caller, timeout: int, size: int = 0
     ) -> Any:
-        route, call = _route(path), Call(self._engine, caller, timeout)
+        route = _route(path, PEER_ROUTES if caller.is_peer else ROUTES)
+        call = Call(self._engine, caller, timeout)
         if self._engine.parking.closed:
-            raise Unavailable("The server is shutting down.")
+            raise (Moved if caller.is_peer else Unavailable)("The server is shutting down.")
         if timeout <= 0:
             raise DeadlineExceeded("The call's deadline had passed when it arrived.")
         try:
+            if self._engine.peers is not None:
+                return await _in_cluster(route, call, request, size)
             if route.locate is not None:
                 route.locate(call, request)
-            if route.is_new_work:
-                return await _as_new_work(route, call, request, size)
-            return await route.handler(call, request)
+            return await _handle(route, call, request, size)
         except AlreadyCompleted as error:
             if caller.knows_completed:
                 raise
             raise NotFound(str(error)) from None
         except Unavailable as error:
-            if cause := self._engine.commits.failure:
+            if (cause := self._engine.commits.failure) and type(error) is Unavailable:
                 raise Unavailable(f"{error} {cause}") from None
             raise
         except ApiError:
@@ -120,13 +174,45 @@ class Api:
             log.exception("A call failed", extra={"call": path})
             raise Internal(f"The server failed with {type(error).__name__}. See its log.") from None
 
+    def for_peer(self, credential: str, link_id: str) -> Service:
+        if self._engine.peers is None:
+            raise Unimplemented("This server is alone on its store.")
+        calls.check_credential(credential, self._engine.peers.secret, link_id)
+        return _PeerApi(self._engine)
+
     def link_closed(self, caller: Caller) -> None:
         async def revoke() -> None:
             await self._engine.env.sleep(RECONNECT_GRACE)
-            await self._engine.revoke(lambda holder: holder == caller.link)
+            self._engine.revoke_link(caller.link)
 
         if caller.took_tasks and not self._engine.parking.closed:
             self._engine.spawn(revoke())
+
+
+class _PeerApi(Api):
+    """Each call from another node comes in an envelope."""
+
+    def method(self, path: str) -> Method[Any, Any]:
+        if path != calls.ENVELOPE.path:
+            raise Unimplemented(f"A node cannot call {path}.")
+        return calls.ENVELOPE
+
+    async def serve(
+        self, path: str, request: calls.Envelope, caller: Caller, timeout: int, size: int = 0
+    ) -> bytes:
+        method = _route(request.path, PEER_ROUTES).method
+        client = Caller(request.link, request.knows_completed, request.answers_on_decisions, True)
+        inner = method.request.decode(request.request, "request")
+        return method.response.encode(
+            await super().serve(request.path, inner, client, timeout, size)
+        )
+
+
+class OnlyPeers(Api):
+    """For an embedded engine, which listens only because it shares its store."""
+
+    def method(self, path: str) -> Method[Any, Any]:
+        raise Unimplemented("This port serves only the other nodes of its cluster.")
 
 
 class InProcessChannel:

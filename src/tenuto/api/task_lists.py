@@ -1,6 +1,7 @@
 """Describes task lists."""
 
 from tenuto.api.call import Call
+from tenuto.cluster import calls
 from tenuto.core import checks
 from tenuto.core.domains import CLUSTER
 from tenuto.engine.engine import Engine
@@ -16,20 +17,28 @@ _KINDS: dict[int, Kind] = {
 }
 
 
-def pollers(engine: Engine, queue: str) -> list[pb.PollerInfo]:
-    task_list, since = engine.matching.lists.get(queue), engine.env.clock.now() - POLLER_MEMORY
-    return [
-        pb.PollerInfo(identity=identity, last_access_time=timestamp(at), rate_per_second=rate)
-        for identity, (at, rate) in (task_list.pollers.items() if task_list else ())
-        if at > since
-    ]
+async def polled(engine: Engine, prefix: str) -> dict[str, calls.Polled]:
+    """What all nodes know of a list, or of a domain's lists."""
+    answers = await engine.peers.everywhere(calls.POLLED, prefix) if engine.peers else {}
+    found: dict[str, calls.Polled] = {}
+    since = engine.env.clock.now() - POLLER_MEMORY
+    for lists in (engine.matching.polled(prefix), *answers.values()):
+        for queue, part in lists.items():
+            whole = found.setdefault(queue, calls.Polled(0, UNLIMITED, {}))
+            whole.kind, whole.rate = whole.kind or part.kind, min(whole.rate, part.rate)
+            for identity, last in part.pollers.items():
+                if last[0] > whole.pollers.get(identity, (since,))[0]:
+                    whole.pollers[identity] = last
+    return found
 
 
-def _described(engine: Engine, queue: str, name: str) -> pb.DescribeTaskListResponse:
-    task_list = engine.matching.lists.get(queue)
-    kind = (task_list and task_list.kind) or pb.TASK_LIST_KIND_NORMAL
+def _described(name: str, known: calls.Polled) -> pb.DescribeTaskListResponse:
     return pb.DescribeTaskListResponse(
-        task_list={"name": name, "kind": kind}, pollers=pollers(engine, queue)
+        task_list={"name": name, "kind": known.kind or pb.TASK_LIST_KIND_NORMAL},
+        pollers=[
+            pb.PollerInfo(identity=identity, last_access_time=timestamp(at), rate_per_second=rate)
+            for identity, (at, rate) in known.pollers.items()
+        ],
     )
 
 
@@ -39,12 +48,13 @@ async def describe(call: Call, request: pb.DescribeTaskListRequest) -> pb.Descri
         raise BadRequest("The task list's type must be decision or activity.")
     engine = call.engine
     queue = queue_name(call.domain.id, _KINDS[request.task_list_type], request.task_list.name)
-    response = _described(engine, queue, request.task_list.name)
+    known = (await polled(engine, queue)).get(queue) or calls.Polled(0, UNLIMITED, {})
+    response = _described(request.task_list.name, known)
     if request.include_task_list_status:
-        status, task_list = response.task_list_status, engine.matching.lists.get(queue)
+        status = response.task_list_status
         status.backlog_count_hint = await engine.store.backlog_size(queue)
         status.empty = not status.backlog_count_hint
-        status.rate_per_second = task_list.rate.per_second if task_list else UNLIMITED
+        status.rate_per_second = known.rate
     return response
 
 
@@ -52,14 +62,15 @@ async def by_domain(
     call: Call, _: pb.GetTaskListsByDomainRequest
 ) -> pb.GetTaskListsByDomainResponse:
     """Those that have been polled lately, without the sticky ones."""
+    lists = await polled(call.engine, f"{call.domain.id}/")
 
     def of_kind(kind: Kind) -> dict[str, pb.DescribeTaskListResponse]:
         prefix = queue_name(call.domain.id, kind, "")
         return {
-            name: _described(call.engine, queue, name)
-            for queue, task_list in call.engine.matching.lists.items()
+            name: _described(name, known)
+            for queue, known in lists.items()
             if (name := queue.removeprefix(prefix)) != queue
-            and task_list.kind != pb.TASK_LIST_KIND_STICKY
+            and known.kind != pb.TASK_LIST_KIND_STICKY
         }
 
     return pb.GetTaskListsByDomainResponse(

@@ -41,7 +41,7 @@ async def start(
 async def execute(call: Call, request: pb.StartWorkflowExecutionRequest) -> Outcome:
     """Start a run and wait, as long as a history poll would, for it to close."""
     run_id = await _start(call, request)
-    target = Target(call.domain, request.workflow_id, run_id)
+    target = Target(call.domain, request.workflow_id, run_id, is_fenced=True)
     if request.ByteSize() < _HELD_BYTES:
         with contextlib.suppress(ServiceBusy):  # It has started, so the caller only asks again.
             return Outcome(

@@ -30,6 +30,14 @@ search_index_option = click.option(
 @click.option("--host", default=DEFAULT_HOST, show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
 @click.option(
+    "--advertise",
+    envvar="TENUTO_ADVERTISE",
+    default="",
+    metavar="HOST[:PORT]",
+    show_envvar=True,
+    help="Where the other nodes on this store reach this one. By default where it listens.",
+)
+@click.option(
     "--ui-port",
     "--web-port",
     type=click.IntRange(0, 65535),
@@ -46,6 +54,7 @@ def server(
     search_index: str | None,
     host: str,
     port: int,
+    advertise: str,
     ui_port: int | None,
     ui_host: tuple[str, ...],
     no_ui: bool,
@@ -68,7 +77,7 @@ def server(
 
     async def serve() -> None:
         stop = running.stop_signal()
-        listen = Listen(host, port, insecure)
+        listen = Listen(host, port, insecure, advertise)
         async with run_node(store, Env(), listen, ui=ui, search_index=search_index) as node:
             running.settle_memory()
             where = {"address": node.address, "ui": node.ui_url, "store": redact(store)}

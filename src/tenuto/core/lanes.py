@@ -21,13 +21,6 @@ _RECHECK = 10 * SECOND
 _LONG_JAM = 5 * MINUTE
 
 
-class Request(NamedTuple):
-    """What comes with a run's letter to join."""
-
-    policy: Policy | None
-    ancestors: list[str]
-
-
 def _name(turn: Turn) -> str:
     return turn.workflow.workflow_id.removeprefix(lanes.PREFIX)
 
@@ -55,14 +48,14 @@ def advance(turn: Turn) -> None:
 
 
 def join(turn: Turn, letter: Letter) -> str:
-    berth, request, lane = letter.message.run_id, letter.event, _of(turn.find())
+    berth, lane = letter.message.run_id, _of(turn.find())
     if lane is None:
         state = LaneState()
         keeper = turn.add(Run(turn.env.new_id(), Facts(), Live(lane=state)))
         lane = keeper.lane = Lane(keeper, state)
     if berth not in lane.by_berth:
-        lane.state.policy = request.policy
-        lane.join(_policy(turn, lane), letter.sender.workflow_id, berth, request.ancestors)
+        lane.state.policy = letter.policy
+        lane.join(_policy(turn, lane), letter.sender.workflow_id, berth, letter.lineage)
         advance(turn)
     is_undecided = lane.is_undecided(lane.by_berth[berth], _policy(turn, lane))
     return (Standing.UNDECIDED if is_undecided else Standing.WAITING).name

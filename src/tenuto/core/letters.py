@@ -1,14 +1,13 @@
 """A message of the outbox on its way, with what its receiver needs to know of the sender."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tenuto.core.state import Message, Parent
+from tenuto.wire.lanes import Policy
+from tenuto.wire.messages import Record
 
 
-@dataclass(slots=True)
-class Letter:
+class Letter(Record):
     message: Message
     sender: Parent  # Its initiated id is that of the message's event.
     sender_open: bool
@@ -19,9 +18,10 @@ class Letter:
     run_id: str  # The receiver's run to load; empty for the current one.
     request_id: str
     request_key: str = ""
-    lineage: Sequence[str] = ()  # For a child that cannot outlive the sender.
+    lineage: list[str] = []  # For a lane, or a child that cannot outlive the sender.
     needs_event: bool = False
     event: Any = None  # The attributes of the message's event, read from history.
+    policy: Policy | None = None  # With which the sender joins a lane.
 
 
 class Forward(NamedTuple):

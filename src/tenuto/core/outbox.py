@@ -55,7 +55,7 @@ def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
         if message.errand in _FROM_LANE:
             letter.event = lanes.verdict(turn, run, message.event_id)
         else:
-            letter.event = lanes.Request(live.berths[message.event_id - 1].policy, live.lineage)
+            letter.policy, letter.lineage = live.berths[message.event_id - 1].policy, live.lineage
         return letter
     if message.errand == Errand.LEAVE and live.seat:
         place = live.seat.place_id

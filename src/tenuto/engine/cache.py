@@ -31,9 +31,11 @@ class Entry(Workflow):
         "dropped",
         "flying",
         "gone",
+        "is_fresh",
         "key",
         "loaded",
         "lock",
+        "parting",
         "pins",
         "saved",
         "shard",
@@ -51,6 +53,8 @@ class Entry(Workflow):
         self.loaded = False
         self.dropped = False
         self.spoiled = False  # To be dropped once its commit in flight has landed.
+        self.parting = False  # Its shard is being given up, so it takes no further change.
+        self.is_fresh = False  # Something has been read into it since its last commit began.
         self.pins = 0
         self.lock: asyncio.Event | None = None
         self.size = 0
@@ -64,18 +68,19 @@ class Entry(Workflow):
 
 
 class Cache:
-    def __init__(self, store: Store, capacity: int, owns: Callable[[int], bool]) -> None:
+    def __init__(self, store: Store, capacity: int, check: Callable[[int], None]) -> None:
+        """`check` raises an `ApiError` for a shard that this node cannot serve."""
         self.entries: OrderedDict[Key, Entry] = OrderedDict()
         self.size = 0
         self._store = store
         self._capacity = capacity
-        self._owns = owns
+        self._check = check
         self._spared: dict[Key, int] = {}  # Long queues, which would be slow to read again.
 
     def get(self, key: Key, run_id: str, request_key: str) -> Entry | None:
         """The entry, if it holds all that a transition on this run and request will look at."""
         entry = self.entries.get(key)
-        if entry is None or not entry.loaded or entry.spoiled:
+        if entry is None or not entry.loaded or entry.spoiled or entry.parting:
             return None
         wanted = run_id or entry.record.current
         if wanted and wanted not in entry.runs:
@@ -91,18 +96,18 @@ class Cache:
             return entry
         self._shrink()
         entry = self.entries.get(key)
+        self._check(shard := entry.shard if entry else shard_of(*key, self._store.shards))
         if entry is None:
-            shard = shard_of(*key, self._store.shards)
-            if not self._owns(shard):
-                raise Unavailable("The store failed, and this shard has not been reloaded yet.")
             entry = self.entries[key] = Entry(key, shard)
         entry.pins += 1
         try:
             await self._fill(entry, run_id, request_key)
         finally:
             entry.pins -= 1
+            entry.is_fresh = True
             if not entry.dropped:
                 self._measure(entry)
+        self._check(shard)
         if entry.dropped or entry.spoiled:
             raise Unavailable("The store failed while the workflow was being read.")
         self.entries.move_to_end(key)

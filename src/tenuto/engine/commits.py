@@ -2,11 +2,14 @@
 
 Nothing that a transition did or saw is shown to anyone until `durable` says so. When a commit
 fails, the memory that it came from is dropped, together with every change made on top of it.
+
+On a shared store a reply that changes nothing also waits for a commit, which shows that the shard
+was still this node's after the call arrived.
 """
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from tenuto.core import deadlines
@@ -29,8 +32,8 @@ from tenuto.store.protocol import (
     StoreError,
     UpdateRun,
     Write,
-    acquire,
 )
+from tenuto.wire.errors import Moved, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -50,17 +53,24 @@ class Observer(Protocol):
     def lost(self, entries: Sequence[Entry]) -> None:
         """Memory was dropped, so whatever was derived from it has to be read again."""
 
+    def moved(self) -> None:
+        """This node has other shards than it had."""
+
 
 class Commits:
     def __init__(self, store: Store, env: Env, settings: Settings, observer: Observer) -> None:
-        self.cache = Cache(store, settings.cache_bytes, lambda shard: shard in self._epochs)
+        self.cache = Cache(store, settings.cache_bytes, self._check)
+        self.owner = ""  # The name under which it claims shards.
+        self.epochs: dict[int, int] = {}
         self.count = 0
         self.last_size = 0  # How many workflows the last commit had.
         self._store = store
         self._env = env
         self._limit = settings.commit_bytes
         self._observer = observer
-        self._epochs: dict[int, int] = {}
+        self._fences = store.is_shared
+        self._parting: set[int] = set()
+        self._doubted: set[int] = set()  # Ours until a failure, and to be claimed again.
         self._open: list[Entry] = []
         self._task: asyncio.Task[None] | None = None
         self._in_flight: asyncio.Event | None = None
@@ -69,32 +79,83 @@ class Commits:
         self._logged = ("", 0)
 
     @property
-    def owns_all(self) -> bool:
-        return len(self._epochs) == self._store.shards
+    def is_sound(self) -> bool:
+        return not self._doubted
 
-    async def acquire(self) -> None:
-        """Take each shard that we do not hold."""
-        missing = [shard for shard in range(self._store.shards) if shard not in self._epochs]
-        self._epochs |= await acquire(self._store, missing)
+    def holds(self, shard: int) -> bool:
+        return (shard in self.epochs and shard not in self._parting) or shard in self._doubted
+
+    def held(self) -> frozenset[int] | None:
+        """None stands for all."""
+        held = frozenset(self.epochs.keys() - self._parting | self._doubted)
+        return None if len(held) == self._store.shards else held
+
+    def _check(self, shard: int) -> None:
+        if shard in self._doubted:
+            raise Unavailable("The store failed, and this shard has not been reloaded yet.")
+        if not self.holds(shard):
+            raise Moved("Its node is handing it over.")
+
+    async def take_all(self) -> None:
+        self._doubted = set(range(self._store.shards))
+        while self._doubted:
+            await self._claim_again()
+
+    async def _claim_again(self) -> None:
+        claims = await self._store.claims()
+        ours = {s: claims[s].epoch for s in sorted(self._doubted) if claims[s].owner == self.owner}
+        won = await self._store.claim(self.owner, ours) if ours else {}
+        is_smaller = len(ours) < len(self._doubted)
+        self.epochs |= won
+        self._doubted = ours.keys() - won
+        if is_smaller:
+            self._observer.moved()
+
+    def take(self, epochs: dict[int, int]) -> None:
+        self.epochs |= epochs
+        self._observer.moved()
+
+    async def give_up(self, shards: Collection[int]) -> None:
+        """Take no more calls for them, let their changes land, and forget them."""
+        if not shards:
+            return
+        self._parting = set(shards)
+        entries = [entry for entry in self.cache.entries.values() if entry.shard in self._parting]
+        for entry in entries:
+            entry.parting = True
+        self._observer.moved()
+        for entry in entries:
+            while not entry.dropped and (waiter := self._waiter(entry)):
+                await waiter
+            self.cache.drop(entry)
+        for shard in self._parting:
+            self.epochs.pop(shard, None)
+        self._parting = set()
 
     async def stop(self) -> None:
         self._stopping = True
         while self._task:
             await asyncio.wait([self._task])
 
-    def durable(self, entry: Entry) -> "asyncio.Future[bool] | None":
-        """Stage the entry's changes. The future says whether all it now holds was committed."""
-        waiters = entry.waiters
+    def durable(self, entry: Entry, *, is_fenced: bool = True) -> "asyncio.Future[bool] | None":
+        """Stage the entry's changes. The future says whether all it now holds was committed.
+
+        A call `is_fenced` once it has waited for one commit.
+        """
+        if entry.waiters is None and (
+            entry.dirty or _any_dirty(entry) or (self._fences and (entry.is_fresh or not is_fenced))
+        ):
+            entry.waiters = []
+            self._open.append(entry)
+            if self._task is None:
+                self._task = asyncio.create_task(self._drain())
+        return self._waiter(entry)
+
+    def _waiter(self, entry: Entry) -> "asyncio.Future[bool] | None":
+        waiters = entry.flying if entry.waiters is None else entry.waiters
         if waiters is None:
-            if entry.dirty or _any_dirty(entry):
-                waiters = entry.waiters = []
-                self._open.append(entry)
-                if self._task is None:
-                    self._task = asyncio.create_task(self._drain())
-            elif (waiters := entry.flying) is None:
-                return None
-        waiter = asyncio.get_running_loop().create_future()
-        waiters.append(waiter)
+            return None
+        waiters.append(waiter := asyncio.get_running_loop().create_future())
         return waiter
 
     async def landed(self) -> None:
@@ -105,7 +166,7 @@ class Commits:
     async def next_landed(self) -> None:
         """Wait for the commit that is in flight or about to begin, if there is one."""
         count = self.count
-        while self._task is not None and self.count == count and self.owns_all:
+        while self._task is not None and self.count == count and self.is_sound:
             await (self._in_flight.wait() if self._in_flight else asyncio.sleep(0))
 
     def abandon(self, entries: Sequence[Entry]) -> None:
@@ -123,7 +184,7 @@ class Commits:
         try:
             while self._open:
                 await self._commit()
-                if not self.owns_all:
+                if not self.is_sound:
                     await self._reacquire()
                 elif self._open:
                     await asyncio.sleep(0)  # Let the replies go out first.
@@ -163,7 +224,8 @@ class Commits:
                 log.error("The store refused a change", extra={"workflow_id": entry.workflow_id})
         if lost_shards:
             for shard in lost_shards:
-                del self._epochs[shard]
+                del self.epochs[shard]
+            self._doubted |= lost_shards - self._parting
             failed += [e for e in self.cache.entries.values() if e.shard in lost_shards]
         if failed:
             self.abandon(failed)
@@ -175,15 +237,13 @@ class Commits:
             log.error("A commit failed: %s", error, exc_info=not isinstance(error, StoreError))
 
     async def _reacquire(self) -> None:
-        while not self._stopping:
+        while self._doubted and not self._stopping:
             try:
-                await self.acquire()
+                await self._claim_again()
             except StoreError as error:
                 self._failed(error)
                 self.abandon([entry for entry in self._open if not entry.dropped])
                 await self._env.sleep(_REACQUIRE_PAUSE)
-            else:
-                return
 
     def _seal(self) -> tuple[list[Entry], list[Batch]]:
         entries, batches, size, taken = [], [], 0, 0
@@ -198,9 +258,9 @@ class Commits:
                 log.exception("Cannot save a workflow", extra={"workflow_id": entry.workflow_id})
                 self.abandon([entry])
                 continue
-            entry.flying, entry.waiters = entry.waiters, None
+            entry.flying, entry.waiters, entry.is_fresh = entry.waiters, None, False
             entries.append(entry)
-            batches.append(Batch(entry.shard, self._epochs[entry.shard], writes))
+            batches.append(Batch(entry.shard, self.epochs[entry.shard], writes))
             if size >= self._limit:
                 break
         del self._open[:taken]

@@ -2,20 +2,31 @@
 
 A message leaves only once it is committed, goes in order with others to the same receiver, and is
 tried until the receiver takes it or refuses it for good. One receiver never holds up another.
+
+Between nodes a letter can arrive after its sender has given up on it, and so after later ones. It
+is therefore bound to the epoch that its receiver had before it was read, and within that epoch
+the receiver refuses a stamp that is older than one it has seen from the same shard.
 """
 
 import asyncio
 import logging
 import weakref
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
+from typing import cast
 
+from tenuto.cluster.calls import DELIVER, Delivery
+from tenuto.cluster.peers import Peers
 from tenuto.core import outbox
+from tenuto.core.domains import Domain
 from tenuto.core.letters import Forward, Letter
 from tenuto.core.state import Receiver
-from tenuto.engine.cache import Key
+from tenuto.core.workflow import Turn
+from tenuto.engine.cache import Entry, Key
+from tenuto.engine.commits import Commits
 from tenuto.engine.domains import Domains
 from tenuto.engine.runs import Runs, Target
-from tenuto.wire.errors import ApiError, NotFound
+from tenuto.store.protocol import StoreError, shard_of
+from tenuto.wire.errors import ApiError, DeadlineExceeded, Moved, Unavailable
 from tenuto.wire.values import attributes
 
 log = logging.getLogger(__name__)
@@ -28,9 +39,16 @@ _Route = tuple[str, Receiver]
 
 
 class Courier:
-    def __init__(self, runs: Runs, domains: Domains) -> None:
+    def __init__(
+        self, runs: Runs, domains: Domains, commits: Commits, peers: Peers | None, shards: int
+    ) -> None:
         self._runs = runs
         self._domains = domains
+        self._commits = commits
+        self._peers = peers
+        self._shards = shards
+        self._given_up = 0
+        self._stamps: dict[int, tuple[int, int]] = {}  # The latest from each shard.
         self._tasks: dict[_Route, asyncio.Task[None]] = {}
         self._posted: set[_Route] = set()  # Since their task last looked at the outbox.
         self._slots = asyncio.Semaphore(_AT_ONCE)
@@ -60,7 +78,9 @@ class Courier:
                     self._posted.remove(route)
                     await self._drain(sender, route[1])
         except Exception as error:  # The sender's next wake-up posts the route again.
-            if not (isinstance(error, ApiError) and error.retryable):
+            if not (
+                isinstance(error, StoreError) or (isinstance(error, ApiError) and error.retryable)
+            ):
                 log.exception("Cannot deliver a message", extra={"workflow_id": key[1]})
         finally:
             self._posted.discard(route)
@@ -68,24 +88,68 @@ class Courier:
 
     async def _drain(self, sender: Target, receiver: Receiver) -> None:
         runs, earlier_first = self._runs, True
-        while letter := await runs.update(sender, outbox.send, sender.run_id, receiver):
+        own_shard = shard_of(sender.domain.id, sender.workflow_id, self._shards)
+        delivered: tuple[Letter, str | None] | None = None
+
+        def advance(turn: Turn) -> tuple[Letter | None, tuple[int, int]]:
+            if delivered:
+                outbox.settle(turn, *delivered)
+            stamp = (self._commits.epochs[own_shard], self._given_up)
+            return outbox.send(turn, sender.run_id, receiver), stamp
+
+        while True:
+            domain = await self._domains.find(receiver[0]) if receiver[0] else sender.domain
+            shard = shard_of(domain.id if domain else "", receiver[1], self._shards)
+            epoch, since = self._epoch(shard), self._peers.changes if self._peers else 0
+            sender.is_fenced = False
+            letter, stamp = await runs.update(sender, advance)
+            if letter is None:
+                return
             if letter.after and earlier_first:
                 earlier_first = False
                 await self._drain(Target(sender.domain, sender.workflow_id, letter.after), receiver)
             if letter.needs_event:
                 event = await (await runs.reader(sender)).event(letter.message.event_id)
                 letter.event = attributes(event)
-            await runs.update(sender, outbox.settle, letter, await self._deliver(letter))
-
-    async def _deliver(self, letter: Letter) -> str | None:
-        name, domains = letter.message.domain, self._domains
-        while True:
+            delivery = domain and Delivery(domain.id, letter, epoch, stamp)
             try:
-                domain = domains.named(name) if name else domains.with_id(letter.sender.domain_id)
-            except NotFound:
-                return None
+                delivered = letter, await self._deliver(shard, delivery) if delivery else None
+            except Moved:
+                delivered = None
+                if self._peers:
+                    await self._peers.news(since)
+
+    def _epoch(self, shard: int) -> int:
+        if shard in self._commits.epochs or self._peers is None:
+            return self._commits.epochs.get(shard, 0)
+        return self._peers.claims[shard].epoch
+
+    async def _deliver(self, shard: int, delivery: Delivery) -> str | None:
+        def here() -> Awaitable[str | None]:
+            return self.receive(self._domains.with_id(delivery.domain_id), delivery)
+
+        if self._peers is None:
+            return await here()
+        try:
+            return await self._peers.once(shard, here, DELIVER, delivery)
+        except (Unavailable, DeadlineExceeded) as error:
+            self._given_up += not isinstance(error, Moved)
+            raise
+
+    async def receive(self, domain: Domain, delivery: Delivery) -> str | None:
+        letter, stamp = delivery.letter, delivery.stamp
+        origin = shard_of(letter.sender.domain_id, letter.sender.workflow_id, self._shards)
+
+        def transition(turn: Turn) -> str | Forward | None:
+            latest = self._stamps[origin] = max(self._stamps.get(origin, stamp), stamp)
+            epoch = self._commits.epochs[cast(Entry, turn.workflow).shard]
+            if stamp < latest or epoch != delivery.epoch:
+                raise Moved("The letter is out of date.")
+            return outbox.receive(turn, letter)
+
+        while True:
             receiver = Target(domain, letter.message.workflow_id, letter.run_id, letter.request_key)
-            taker = await self._runs.update(receiver, outbox.receive, letter)
+            taker = await self._runs.update(receiver, transition)
             if not isinstance(taker, Forward):
                 return taker
             letter.run_id = taker.run_id

@@ -1,7 +1,7 @@
 """The domains and the search attributes, all in memory, and written through to the store."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from google.protobuf.message import DecodeError
 
@@ -14,26 +14,42 @@ from tenuto.wire.errors import BadRequest, DomainExists, NotFound, Unavailable
 
 
 class Domains:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, announce: Callable[[], Awaitable[None]]) -> None:
+        """`announce` returns once the other nodes know of a change."""
         self.by_id: dict[str, Domain] = {}
         self.search_kinds: Kinds = DEFAULTS
         self._by_name: dict[str, Domain] = {}
         self._revisions: dict[str, int] = {}
         self._store = store
+        self._announce = announce
         self._turn = asyncio.Lock()
 
     async def load(self) -> None:
+        """Reads may overlap, so one only ever adds to what is known."""
         added = await self._store.attribute_kinds()
-        self.search_kinds = {**DEFAULTS, **{name: Kind(kind) for name, kind in added.items()}}
+        self.search_kinds = {**self.search_kinds, **{name: Kind(n) for name, n in added.items()}}
         rows = await self._store.domains()
-        self._revisions = {row.id: row.revision for row in rows}
+        if not (newer := [row for row in rows if row.revision > self._revisions.get(row.id, 0)]):
+            return
         try:
-            self.by_id = {row.id: Domain.of(pb.Domain.FromString(row.data)) for row in rows}
+            read = {row.id: Domain.of(pb.Domain.FromString(row.data)) for row in newer}
         except DecodeError:
             raise StoreError("A domain's record is damaged. Restore a backup.") from None
+        self._revisions |= {row.id: row.revision for row in newer}
+        self.by_id = dict(sorted((self.by_id | read).items()))
         self._by_name = {
             domain.name: domain for domain in self.by_id.values() if not domain.is_deleted
         }
+
+    async def refresh(self) -> None:
+        """For an answer that must include what another node has just changed."""
+        if self._store.is_shared:
+            await self.load()
+
+    async def find(self, name: str) -> Domain | None:
+        if name not in self._by_name:
+            await self.refresh()
+        return self._by_name.get(name)
 
     def listed(self) -> list[Domain]:
         """Those that are not deleted, in order of id."""
@@ -62,6 +78,7 @@ class Domains:
 
     async def change(self, name: str, change: Callable[[pb.Domain], pb.Domain]) -> pb.Domain:
         async with self._turn:
+            await self.refresh()
             record = change(self.named(name).record)
             if not await self._put(record):
                 raise Unavailable(f"The domain {name} was changed meanwhile. Try again.")
@@ -69,11 +86,15 @@ class Domains:
 
     async def add_search_attributes(self, kinds: dict[str, int]) -> None:
         async with self._turn:
+            await self.refresh()
             search_attributes.check_new_kinds(kinds, self.search_kinds)
             try:
                 await self._store.add_attribute_kinds(kinds)
             finally:
-                await self.load()
+                await self._spread()
+
+    async def _spread(self) -> None:
+        await asyncio.gather(self.load(), self._announce())
 
     async def _put(self, record: pb.Domain) -> bool:
         revision = self._revisions.get(record.id, 0) + 1
@@ -81,4 +102,4 @@ class Domains:
             row = DomainRow(record.id, record.name, revision, record.SerializeToString())
             return await self._store.put_domain(row)
         finally:
-            await self.load()  # Also after a failure, which may have been written all the same.
+            await self._spread()  # Also after a failure, which may have been written all the same.

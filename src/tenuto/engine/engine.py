@@ -6,12 +6,15 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, cast
 
+from tenuto.cluster import calls
+from tenuto.cluster.peers import Peers
 from tenuto.core import deadlines, domains, leases
 from tenuto.core.run import RESET_POINTS, Run
 from tenuto.core.state import Message
 from tenuto.core.workflow import Turn
 from tenuto.engine import listings
-from tenuto.engine.cache import Entry
+from tenuto.engine.afar import Afar
+from tenuto.engine.cache import Entry, Key
 from tenuto.engine.commits import Commits
 from tenuto.engine.courier import Courier
 from tenuto.engine.domains import Domains
@@ -21,28 +24,47 @@ from tenuto.engine.parking import Parking
 from tenuto.engine.queries import Queries
 from tenuto.engine.resets import Resets
 from tenuto.engine.runs import Runs, Target
+from tenuto.engine.scouts import Scouts
 from tenuto.engine.settings import Settings
+from tenuto.engine.steward import Steward
 from tenuto.engine.wakeups import Wakeups
 from tenuto.env import SECOND, Env
-from tenuto.store.protocol import PutRun, Store, StoreError, Wake, Write
-from tenuto.wire import limits
+from tenuto.store.protocol import PutRun, Store, StoreError, Wake, Write, shard_of
+from tenuto.wire import http2, limits
 from tenuto.wire.errors import ApiError, DomainExists
+from tenuto.wire.link_client import Dial
+from tenuto.wire.messages import Empty
+from tenuto.wire.methods import Method
 from tenuto.wire.shares import Shares
 
 RECONNECT_GRACE = 3 * SECOND
 """How long workers have to come back for their tasks, after their link or the server was lost."""
 
+_ANNOUNCEMENTS = 10
+
 
 class Engine:
-    def __init__(self, store: Store, env: Env, settings: Settings | None = None) -> None:
+    def __init__(
+        self, store: Store, env: Env, settings: Settings | None = None, dial: Dial = http2.dial
+    ) -> None:
         settings = settings or Settings()
         self.store = store
         self.env = env
-        self.domains = Domains(store)
+        self.domains = Domains(store, self._announce_domains)
         self.parking = Parking(env)
         self.commits = Commits(store, env, settings, self)
         self.runs = Runs(store, env, self.domains, self.commits, self.parking)
-        self.matching = Matching(store, env, settings, self.runs, self.commits, self.parking)
+        self.peers = peers = Peers(env, dial, self.commits.holds) if store.is_shared else None
+        self.afar = Afar(self.runs, peers, store.shards)
+        scouts = Scouts(env, peers, store.shards, self.spawn) if peers else None
+        self.matching = Matching(
+            store, env, settings, self.runs, self.commits, self.parking, scouts
+        )
+        self.steward: Steward | None = None
+        if peers:
+            self.steward = Steward(
+                store, env, peers, self.commits, self.domains, self.spawn, self.matching.scout
+            )
         self.gate = Gate(env, settings, self.commits, 1, settings.gate_queue)
         self.side_gate = Gate(env, settings, self.commits, 3, settings.gate_width // 2 + 1)
         """For starts that would lengthen a backlog that workers are busy taking from."""
@@ -51,12 +73,19 @@ class Engine:
         self.open_bytes_of = Counter[tuple[str, str]]()  # By workflow.
         self.queries = Queries(env, self.runs, self.matching, self.parking)
         self.resets = Resets(env, self.runs, self.domains, self.spawn)
-        self._wakeups = Wakeups(store, env, settings, lambda due: self.wake(self._target(due)))
-        self._courier = Courier(self.runs, self.domains)
+        self._wakeups = Wakeups(
+            store, env, settings, self.commits.held, lambda due: self.wake(self._target(due))
+        )
+        self.courier = Courier(self.runs, self.domains, self.commits, peers, store.shards)
+        self._is_stopping = False
         self._background: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
-        await self.commits.acquire()
+        """On a shared store it has no shards until its steward has joined the cluster."""
+        if self.peers:
+            self.commits.owner = self.peers.id
+        else:
+            await self.commits.take_all()
         await self.domains.load()
         if not self.domains.by_id:
             with contextlib.suppress(DomainExists):
@@ -66,20 +95,50 @@ class Engine:
 
     async def stop(self) -> None:
         self.parking.close()
+        self._is_stopping = True
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
         await self.gate.stop()
         await self.side_gate.stop()
-        await self._courier.stop()
+        await self.courier.stop()
         await self.matching.stop()
         await self.commits.stop()
+        if self.steward:
+            await self.steward.resign()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run something until it ends or the engine stops."""
+        if self._is_stopping:
+            work.close()
+            return
         task = asyncio.create_task(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
+
+    def tell_others(self, method: Method[str, Empty], subject: str) -> None:
+        """Without waiting. It only hastens what a timeout would do."""
+
+        async def tell(peers: Peers) -> None:
+            await peers.everywhere(method, subject)
+
+        if self.peers:
+            self.spawn(tell(self.peers))
+
+    async def _announce_domains(self) -> None:
+        """A node that does not answer reads the change by itself, or loses its shards."""
+        if self.peers is None:
+            return
+        told: set[str] = set()
+        for _ in range(_ANNOUNCEMENTS):
+            told.update(await self.peers.everywhere(calls.RELOAD_DOMAINS, Empty(), SECOND))
+            if told >= self.peers.others.keys():
+                return
+            await self.env.sleep(SECOND // 2)
+
+    def revoke_link(self, link: str) -> None:
+        self.spawn(self.revoke(lambda holder: holder == link))
+        self.tell_others(calls.REVOKE, link)
 
     async def revoke(self, is_gone: Callable[[str], bool]) -> None:
         """Offer again the tasks of links that are gone, without waiting for their leases to end.
@@ -89,7 +148,7 @@ class Engine:
         after, until = (0, ""), self.env.clock.now() + limits.LEASE
         with contextlib.suppress(StoreError, ApiError):  # Then the leases do it.
             await self.commits.landed()
-            while rows := await self.store.wakeups(after, until, 256):
+            while rows := await self.store.wakeups(after, until, 256, self.commits.held()):
                 after = (rows[-1].at, rows[-1].run_id)
                 revoking = [
                     self.runs.update(self._target(row), leases.revoke, row.run_id, is_gone)
@@ -108,7 +167,7 @@ class Engine:
             if run is not None:
                 entry.saved[run.run_id].wake_at = 0  # It is spent, so the commit must set another.
                 deadlines.wake(turn, run, self._wakeups.resumed_at + RECONNECT_GRACE)
-                self._courier.post(entry.key, run.run_id, run.outbox)
+                self.courier.post(entry.key, run.run_id, run.outbox)
                 for holder in filter(None, dict.fromkeys(turn.lapsed)):
                     self.matching.dismiss_link(holder)
 
@@ -116,10 +175,10 @@ class Engine:
 
     def sealing(self, entry: Entry, run: Run, writes: list[Write]) -> None:
         if run.outbox and run.was_loaded:  # What a crash left unsent must not be overtaken.
-            self._courier.post(entry.key, run.run_id, run.outbox)
+            self.courier.post(entry.key, run.run_id, run.outbox)
         elif run.outbox:
             new = (run.get(Message, item_id) for item_id in run.changed_items)
-            self._courier.post(entry.key, run.run_id, [each.receiver for each in new if each])
+            self.courier.post(entry.key, run.run_id, [each.receiver for each in new if each])
         run.was_loaded = False
         if run.live.lane is not None:
             listings.collect_lane(entry, run, writes)
@@ -141,3 +200,14 @@ class Engine:
         self._wakeups.reload_soon()
         for entry in entries:
             self.parking.release(entry.key)
+
+    def moved(self) -> None:
+        def is_held(key: Key) -> bool:
+            return self.commits.holds(shard_of(*key, self.store.shards))
+
+        self.matching.reload()
+        self._wakeups.moved()
+        self.parking.release_unless(is_held)
+        self.queries.release_unless(is_held)
+        if self.peers:
+            self.peers.changed()

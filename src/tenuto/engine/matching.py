@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from tenuto.cluster import calls
 from tenuto.core import activities, decisions
 from tenuto.core.run import Run
 from tenuto.core.state import Activity, Task, Ticket
@@ -21,12 +22,13 @@ from tenuto.engine.cache import Entry
 from tenuto.engine.commits import Commits
 from tenuto.engine.parking import Parking
 from tenuto.engine.runs import Runs
+from tenuto.engine.scouts import HOLD, Scouts
 from tenuto.engine.settings import Settings
 from tenuto.engine.task_list import POLLER_MEMORY, UNLIMITED, Grant, Poll, TaskList
 from tenuto.env import SECOND, Env, resolve
 from tenuto.store.protocol import Queued, Store, Write
 from tenuto.wire import limits, pb
-from tenuto.wire.errors import NotFound, busy
+from tenuto.wire.errors import Moved, NotFound, busy
 from tenuto.wire.messages import ActivityTask
 from tenuto.wire.shares import Shares
 
@@ -53,6 +55,7 @@ class Matching:
         runs: Runs,
         commits: Commits,
         parking: Parking,
+        scouts: Scouts | None,
     ) -> None:
         self.lists: dict[str, TaskList] = {}
         self.blocked = Blocked(runs)
@@ -62,6 +65,7 @@ class Matching:
         self._runs = runs
         self._commits = commits
         self._parking = parking
+        self._scouts = scouts
         self._polls = Shares(limits.PARKED_CALLS)
         self._position = 0
         self._sweep_at = 0
@@ -78,31 +82,78 @@ class Matching:
         rate: float | None,
         kind: int,
         hold: int,
-    ) -> list[Grant]:
-        """Wait for tasks of the last list, or a sticky one before it. Grants are committed."""
+    ) -> list[Grant] | str:
+        """Wait for tasks of the last list, or a sticky one before it. Grants are committed.
+
+        It may instead name a node that has some. A poll from another node has no `hold`.
+        """
         now, domain_id = self._env.clock.now(), queues[0].partition("/")[0]
         if not self._polls.take(domain_id):
             raise busy("many polls")
         lists = [self._open(queue, now) for queue in queues]
         woken = asyncio.get_running_loop().create_future()
         poll = Poll(identity, worker, holder, room, lists, woken)
-        rate = UNLIMITED if rate is None else rate
+        rate, scouts = UNLIMITED if rate is None else rate, self._scouts if hold else None
         for task_list in lists:
             task_list.kind = kind if task_list is lists[-1] else pb.TASK_LIST_KIND_STICKY
-            task_list.note_poller(identity, rate, now)
+            task_list.note_poller(identity if hold else "", rate, now)
             task_list.rate.report(rate, now)
             task_list.polls.setdefault(worker, deque()).append(poll)
-        for task_list in lists:
-            self._hand_out_queries(task_list, now)
-            self._kick(task_list)
         try:
-            await self._parking.park(woken, hold)
+            if scouts:
+                poll.lead = scouts.meet(lists, rate)
+            if not poll.lead:
+                for task_list in lists:
+                    self._hand_out_queries(task_list, now)
+                    self._kick(task_list)
+                await (self._parking.park(woken, hold) if hold else _at_once(woken, lists))
         finally:
             self._polls.give_back(domain_id)
             poll.withdraw()
             for task_list in lists:
                 task_list.polled_at = self._env.clock.now()
-        return [grant for grant in poll.grants if not grant.committed or await grant.committed]
+                if scouts and poll.lead:
+                    scouts.send(task_list)
+        return poll.lead or [g for g in poll.grants if not g.committed or await g.committed]
+
+    async def watch(self, request: calls.Watch) -> bool:
+        """Wait, for another node's polls, until there is a task that none of ours takes."""
+        now = self._env.clock.now()
+        task_list, found = (
+            self._open(request.queue, now),
+            asyncio.get_running_loop().create_future(),
+        )
+        task_list.kind = request.kind
+        task_list.note_poller("", request.rate, now)
+        task_list.rate.report(request.rate, now)
+        task_list.watchers[found] = None
+        self._hand_out_queries(task_list, now)
+        self._kick(task_list)
+        try:
+            await self._parking.park(found, HOLD)
+        except asyncio.CancelledError:
+            if request.kind == pb.TASK_LIST_KIND_STICKY:  # Its worker's node has gone.
+                self.abandon(request.queue)
+            raise
+        finally:
+            task_list.watchers.pop(found, None)
+        return found.done() and bool(found.result())
+
+    def lend(self, request: calls.Borrow) -> int | None:
+        now = self._env.clock.now()
+        rate = self._open(request.queue, now).home_rate
+        rate.report(request.rate, now)
+        return rate.lend(request.count, now)
+
+    def polled(self, prefix: str) -> dict[str, calls.Polled]:
+        """A whole name means that list alone."""
+        is_whole = prefix.count("/") > 1
+        lists = filter(None, [self.lists.get(prefix)]) if is_whole else self.lists.values()
+        return {
+            each.queue: calls.Polled(each.kind, each.rate.per_second, dict(each.pollers))
+            for each in lists
+            if each.queue.startswith(prefix)
+        }
 
     @contextlib.contextmanager
     def offer_query(
@@ -128,6 +179,8 @@ class Matching:
     def _hand_out_queries(self, task_list: TaskList, now: int) -> None:
         while task_list.queries and (poll := task_list.claim(now)):
             poll.give(task_list.queries.pop(next(iter(task_list.queries))))
+        if task_list.queries:
+            task_list.tell_watchers(True)
 
     def is_behind(self, queue: str, is_pressed: bool) -> bool:
         """Whether the list has a backlog from which tasks are being taken.
@@ -148,7 +201,7 @@ class Matching:
         """Whether no worker has asked for its tasks lately."""
         task_list = self.lists.get(queue)
         return task_list is None or not (
-            task_list.polls or self._env.clock.now() - task_list.polled_at < _DESERTED
+            task_list.is_polled or self._env.clock.now() - task_list.polled_at < _DESERTED
         )
 
     def dismiss(self, queue: str, worker: str) -> None:
@@ -166,14 +219,17 @@ class Matching:
                 poll.withdraw()
                 resolve(poll.woken, None)
 
-    def abandon(self, queue: str) -> None:
-        """A sticky list's worker has left. Its decisions go to their normal lists."""
+    def abandon(self, queue: str) -> bool:
+        """Unless a sticky list is still polled here, its decisions go to their normal lists."""
         task_list = self.lists.get(queue)
-        if task_list is not None and not task_list.polls:
-            task_list.abandoned = True
-            for asker in task_list.askers:
-                resolve(asker, None)
-            self._kick(task_list)
+        if task_list is None or task_list.polls:
+            return False
+        task_list.abandoned = True
+        task_list.tell_watchers(False)
+        for asker in task_list.askers:
+            resolve(asker, None)
+        self._kick(task_list)
+        return True
 
     def offer(self, entry: Entry, run: Run, writes: list[Write]) -> None:
         """Start or queue each of the run's tasks that is ready. The run is being sealed."""
@@ -202,17 +258,23 @@ class Matching:
         """Read the backlogs again. The pause keeps a run that always fails from spinning."""
         if not self._reload_due:
             self._reload_due = True
-            self._env.clock.call_later(_RELOAD_PAUSE, self._reload)
+            self._env.clock.call_later(_RELOAD_PAUSE, self.reload)
 
     async def stop(self) -> None:
         pumps = [task_list.pump for task_list in self.lists.values() if task_list.pump]
         await asyncio.gather(*pumps)
 
-    def _reload(self) -> None:
+    def reload(self) -> None:
         self._reload_due = False
         for task_list in self.lists.values():
             task_list.forget_backlog()
             self._kick(task_list)
+
+    def scout(self) -> None:
+        """A node has joined."""
+        for task_list in self.lists.values():
+            if self._scouts and task_list.polls:
+                self._scouts.send(task_list)
 
     def _open(self, queue: str, now: int) -> TaskList:
         task_list = self.lists.get(queue)
@@ -222,12 +284,12 @@ class Matching:
                 self.lists = {
                     name: kept
                     for name, kept in self.lists.items()
-                    if kept.polls
+                    if kept.is_polled
                     or kept.pump
                     or kept.askers
                     or now - kept.polled_at < POLLER_MEMORY
                 }
-            task_list = self.lists[queue] = TaskList(queue)
+            task_list = self.lists[queue] = TaskList(queue, is_alone=self._scouts is None)
         return task_list
 
     def _queue_of(self, turn: Turn, run: Run, activity: Activity | None) -> str:
@@ -266,36 +328,41 @@ class Matching:
 
     def _has_work(self, task_list: TaskList) -> bool:
         waiting = bool(task_list.head) or task_list.unread
-        return (
-            waiting and (bool(task_list.polls) or task_list.abandoned) and not self._parking.closed
-        )
+        return waiting and (task_list.is_polled or task_list.abandoned) and not self._parking.closed
 
     async def _pump(self, task_list: TaskList) -> None:
         try:
             while self._has_work(task_list):
-                if not self._commits.owns_all:
+                if not self._commits.is_sound:
                     self.reload_soon()
                     return
                 if not task_list.head:
                     await self._read_page(task_list)
                 elif wait := task_list.rate.wait(self._env.clock.now()):
-                    if task_list.alarm:
-                        task_list.alarm.cancel()
-                    task_list.alarm = self._env.clock.call_later(
-                        wait, lambda: self._kick(task_list)
-                    )
+                    self._await_rate(task_list, wait)
                     return
-                else:
+                elif task_list.polls or task_list.abandoned:
                     await self._serve(task_list)
+                else:
+                    task_list.tell_watchers(True)
         finally:
             task_list.pump = None
+
+    def _await_rate(self, task_list: TaskList, wait: int) -> None:
+        if self._scouts:
+            self._scouts.borrow(task_list, self.lend, lambda: self._kick(task_list))
+            return
+        if task_list.alarm:
+            task_list.alarm.cancel()
+        task_list.alarm = self._env.clock.call_later(wait, lambda: self._kick(task_list))
 
     async def _read_page(self, task_list: TaskList) -> None:
         late = task_list.late = []
         try:
             await asyncio.sleep(0)  # Reads may not suspend, and a backlog may be all stale rows.
             await self._commits.landed()
-            rows = await self._store.backlog(task_list.queue, task_list.cursor, self._page)
+            held = self._commits.held()
+            rows = await self._store.backlog(task_list.queue, task_list.cursor, self._page, held)
         except Exception as error:
             log.error("Cannot read a backlog: %s", error, extra={"queue": task_list.queue})
             self.reload_soon()
@@ -328,11 +395,19 @@ class Matching:
             else:
                 task_list.abandoned = False  # If it was, a normal list had been taken for sticky.
                 task_list.head.appendleft(row)
+        except Moved:
+            return
         except Exception as error:
             log.error("Cannot start a task: %r", error, extra={"workflow_id": row.workflow_id})
             self.reload_soon()
             if entry is not None:
                 self._commits.abandon([entry])
+
+
+async def _at_once(woken: "asyncio.Future[None]", lists: Sequence[TaskList]) -> None:
+    """Wait only for the tasks that are there already."""
+    while not woken.done() and (pumps := [each.pump for each in lists if each.pump]):
+        await asyncio.wait([woken, *pumps], return_when=asyncio.FIRST_COMPLETED)
 
 
 def _task(run: Run, item_id: int) -> Task | None:

@@ -1,7 +1,9 @@
 """Calls that wait for something to happen. A stopping server releases them all."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
+from typing import Any
 
 from tenuto.core.run import Run
 from tenuto.core.workflow import Workflow
@@ -26,9 +28,10 @@ class Parking:
         self._parked: dict[tuple[int, int], tuple[_Futures, Alarm]] = {}
         self._watches: dict[Key, dict[asyncio.Future[None], _Watch]] = {}
         self._room = Shares(limits.PARKED_CALLS)
+        self._attending: _Futures = {}
         self.closed = False
 
-    async def park(self, future: "asyncio.Future[None]", timeout: int) -> None:
+    async def park(self, future: "asyncio.Future[Any]", timeout: int) -> None:
         """Wait until the future is resolved, the time is up or the server stops."""
         if self.closed or timeout <= 0:
             return
@@ -70,6 +73,17 @@ class Parking:
             if not watches:
                 del self._watches[key]
 
+    async def outlasts(self, task: "asyncio.Future[Any]") -> bool:
+        """Wait for a task, and say whether it ended before the server began to stop."""
+        if not self.closed:
+            self._attending[ended := asyncio.get_running_loop().create_future()] = None
+            task.add_done_callback(lambda _: resolve(ended, None))
+            try:
+                await ended
+            finally:
+                del self._attending[ended]
+        return task.done()
+
     def recheck(self, key: Key, workflow: Workflow) -> None:
         if watches := self._watches.get(key):
             for future, (run_id, ready) in watches.items():
@@ -81,7 +95,12 @@ class Parking:
         for future in self._watches.get(key, ()):
             resolve(future, None)
 
+    def release_unless(self, is_held: Callable[[Key], bool]) -> None:
+        for key in itertools.filterfalse(is_held, self._watches):
+            self.release(key)
+
     def close(self) -> None:
         self.closed = True
+        _wake(self._attending)
         for futures, _ in self._parked.values():
             _wake(futures)

@@ -6,13 +6,14 @@ after that decision, if the worker left it unanswered.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tenuto.core import decisions, tokens
 from tenuto.core.run import Run
 from tenuto.core.tokens import PageToken
 from tenuto.core.workflow import Turn
+from tenuto.engine.cache import Key
 from tenuto.engine.matching import Matching, queue_name
 from tenuto.engine.parking import Parking
 from tenuto.engine.runs import Runs, Target
@@ -34,6 +35,7 @@ _OFFER_AGAIN = 10 * SECOND  # The worker that took it may have died.
 @dataclass(eq=False, slots=True)
 class _Query:
     number: int
+    key: Key
     question: Question
     woken: "asyncio.Future[None]"
     too_early: tuple[int, int] | None = None  # The decision that was in flight when it came.
@@ -64,7 +66,12 @@ class Queries:
     ) -> pb.WorkflowQueryResult:
         """Ask a run that has completed a decision."""
         woken = asyncio.get_running_loop().create_future()
-        query = _Query(self._env.random.getrandbits(62), question, woken)
+        query = _Query(
+            self._env.random.getrandbits(62),
+            (target.domain.id, target.workflow_id),
+            question,
+            woken,
+        )
         if strong:
             await self._ride(target, query, deadline)
         try:
@@ -99,7 +106,7 @@ class Queries:
                 riding[str(query.number)] = query
                 if decision.started_id:
                     query.too_early = (decision.scheduled_id, decision.task.attempt)
-                    self._parking.recheck((target.domain.id, target.workflow_id), turn.workflow)
+                    self._parking.recheck(query.key, turn.workflow)
             return True
 
         def moved_on(run: Run) -> bool:
@@ -178,6 +185,11 @@ class Queries:
         decisions.unstick(run)
         normal = queue_name(turn.domain.id, "decision", facts.task_list)
         return normal, decisions.Started(task, PageToken(run.run_id, 1, end)), 0
+
+    def release_unless(self, is_held: Callable[[Key], bool]) -> None:
+        for query in self._direct.values():
+            if not is_held(query.key):
+                resolve(query.woken, None)
 
     def answer(self, number: int, result: pb.WorkflowQueryResult) -> None:
         query = self._direct.get(number)

@@ -14,9 +14,10 @@ from tenuto.engine.commits import Commits
 from tenuto.engine.domains import Domains
 from tenuto.engine.history import Reader
 from tenuto.engine.parking import Parking
+from tenuto.engine.saved import decode_head
 from tenuto.env import SECOND, Env
 from tenuto.store.protocol import Store
-from tenuto.wire.errors import ApiError, ServiceBusy, Unavailable
+from tenuto.wire.errors import ApiError, Moved, ServiceBusy, Unavailable
 from tenuto.wire.messages import Record
 
 P = ParamSpec("P")
@@ -33,6 +34,7 @@ class Target(Record):
     run_id: str = ""  # Empty for the current run.
     request_key: str = ""
     holds_lock: bool = False
+    is_fenced: bool = False  # Whether its call has waited for a commit of this workflow id.
 
 
 def commit_failed() -> Unavailable:
@@ -80,14 +82,17 @@ class Runs:
                 await self._wait_for_room(entry, entry.runs[full.run_id], give_up_at - turn.now)
                 continue
             except ApiError:
-                if (waiter := self._commits.durable(entry)) and not await waiter:
+                waiter = self._commits.durable(entry, is_fenced=target.is_fenced)
+                if waiter and not await waiter:
                     raise commit_failed() from None
                 raise
             except Exception:
                 self._commits.abandon([entry])  # The transition may have stopped halfway.
                 raise
-            if (waiter := self._commits.durable(entry)) and not await waiter:
+            waiter = self._commits.durable(entry, is_fenced=target.is_fenced)
+            if waiter and not await waiter:
                 raise commit_failed()
+            target.is_fenced = True
             return result
 
     @contextlib.asynccontextmanager
@@ -140,7 +145,13 @@ class Runs:
     async def reader(self, target: Target) -> Reader:
         """For events that are known to be committed, of a run named by its id."""
         key, run_id = (target.domain.id, target.workflow_id), target.run_id
-        entry = self._cache.get(key, run_id, "") or await self._cache.load(key, run_id)
+        try:
+            entry = self._cache.get(key, run_id, "") or await self._cache.load(key, run_id)
+        except Moved:  # The events stay as they are, and a task may be waiting for them.
+            if (row := await self._store.run(*key, run_id)) is None:
+                raise
+            live = decode_head(row[1]).live
+            return Reader(self._store, live.branches, (), live.history_bytes)
         run = entry.runs.get(run_id) or self.turn(entry, target.domain).run(run_id)
         state = entry.saved.get(run_id)
         return Reader(

@@ -43,6 +43,7 @@ class Poll:
     woken: "asyncio.Future[None]"
     grants: list[Grant] = field(default_factory=list)
     size: int = 0
+    lead: str = ""  # Another node, where a task is waiting for it.
 
     def give(self, grant: Grant) -> None:
         self.grants.append(grant)
@@ -61,13 +62,17 @@ class Poll:
 
 
 class Rate:
-    """A token bucket. A lower rate applies at once; a higher one when the lower is forgotten."""
+    """A token bucket. A lower rate applies at once; a higher one when the lower is forgotten.
 
-    __slots__ = ("_filled_at", "_reported_at", "_tokens", "per_second")
+    One that does not earn its tokens receives them from another, which several nodes share.
+    """
 
-    def __init__(self) -> None:
+    __slots__ = ("_earns", "_filled_at", "_reported_at", "_tokens", "per_second")
+
+    def __init__(self, *, earns: bool = True) -> None:
         self.per_second = UNLIMITED
-        self._tokens = UNLIMITED
+        self._earns = earns
+        self._tokens = UNLIMITED * earns
         self._filled_at = self._reported_at = 0
 
     def report(self, per_second: float, now: int) -> None:
@@ -80,7 +85,7 @@ class Rate:
         rate = self.per_second
         if rate >= UNLIMITED:
             return 0
-        earned = max(now - self._filled_at, 0) * rate / SECOND
+        earned = max(now - self._filled_at, 0) * rate / SECOND * self._earns
         self._tokens, self._filled_at = min(self._tokens + earned, math.ceil(rate)), now
         if self._tokens >= 1:
             return 0
@@ -90,22 +95,41 @@ class Rate:
         if self.per_second < UNLIMITED:
             self._tokens -= 1
 
+    def lend(self, count: int, now: int) -> int | None:
+        """How long until so many tasks may go, or None if that is too far off to promise."""
+        if (wait := self.wait(now)) >= MINUTE:
+            return None
+        self._tokens -= count
+        return wait
+
+    def receive(self, count: int) -> None:
+        self._tokens += count
+
 
 class TaskList:
-    def __init__(self, queue: str) -> None:
+    def __init__(self, queue: str, *, is_alone: bool) -> None:
         self.queue = queue
         self.polls: dict[str, deque[Poll]] = {}  # By worker. Workers take turns.
         self.pollers: dict[str, tuple[int, float]] = {}  # Each identity's last poll and its rate.
         self.polled_at = 0
         self.kind = 0  # The `TaskListKind` that its last poll gave.
         self.abandoned = False  # A sticky list whose worker has left.
-        self.rate = Rate()
+        self.rate = Rate(earns=is_alone)
         self.queries: dict[asyncio.Future[None], Grant] = {}  # By the future of their caller.
         self.askers: set[asyncio.Future[None]] = set()  # Also those whose query was taken.
         self.pump: asyncio.Task[None] | None = None
         self.alarm: Alarm | None = None
         self.served_at = -(2**62)  # The commit in which a task last left its backlog.
         self.forget_backlog()
+
+        # For a cluster.
+        self.own_rate = Rate()  # What this node's polls report.
+        self.home_rate = Rate()  # What all nodes borrow from, if this one has the home shard.
+        self.is_borrowing = False
+        self.watchers: dict[asyncio.Future[bool], None] = {}  # The scouts of other nodes.
+        self.scouted: set[str] = set()  # The nodes at which one of ours is waiting.
+        self.leads: list[str] = []  # Those that have said that they have a task.
+        self.followed = 0  # Leads, since this node's backlog had its turn.
 
     def forget_backlog(self) -> None:
         self.head: deque[Queued] = deque()
@@ -133,7 +157,22 @@ class TaskList:
                 del self.pollers[next(iter(self.pollers))]
 
     def is_alive(self, now: int) -> bool:
-        return bool(self.polls) or (not self.abandoned and now - self.polled_at < _STICKY_LIVENESS)
+        return self.is_polled or (not self.abandoned and now - self.polled_at < _STICKY_LIVENESS)
+
+    @property
+    def is_polled(self) -> bool:
+        return bool(self.polls or self.watchers)
+
+    def can_serve(self, now: int) -> bool:
+        return bool(self.queries or self.head) and not self.rate.wait(now)
+
+    def idle_poll(self) -> Poll | None:
+        return next((p for polls in self.polls.values() for p in polls if not p.woken.done()), None)
+
+    def tell_watchers(self, has_task: bool) -> None:
+        watchers, self.watchers = self.watchers, {}
+        for watcher in watchers:
+            resolve(watcher, has_task)
 
     def claim(self, now: int) -> Poll | None:
         """The poll that gets the next task, if there is one and the rate allows it."""

@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable
 
 from tenuto.engine.settings import Settings
 from tenuto.env import MINUTE, SECOND, Env, resolve
-from tenuto.store.protocol import Store, Wake
-from tenuto.wire.errors import Unavailable
+from tenuto.store.protocol import Shards, Store, Wake
+from tenuto.wire.errors import Moved, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,7 @@ class Wakeups:
         store: Store,
         env: Env,
         settings: Settings,
+        held: Callable[[], Shards],
         wake: Callable[[Wake], Awaitable[None]],
     ) -> None:
         self.resumed_at = 0
@@ -39,6 +40,7 @@ class Wakeups:
         self._store = store
         self._env = env
         self._page = settings.wakeup_page
+        self._held = held
         self._wake = wake
         self._heap: list[Wake] = []
         self._live: dict[str, Wake] = {}  # By run id. Any other entry of the heap is stale.
@@ -61,6 +63,12 @@ class Wakeups:
         """Read the index again, for wake-ups that were taken from memory and then failed."""
         if self._reload_at is None:
             self._reload_at = self._env.clock.now() + _RELOAD_PAUSE
+
+    def moved(self) -> None:
+        """The runs of new shards get the same grace as after a restart."""
+        self._reload_at = self.resumed_at = self._env.clock.now()
+        if self._sleep is not None:
+            resolve(self._sleep, None)
 
     def _add(self, wake: Wake) -> None:
         self._live[wake.run_id] = wake
@@ -108,6 +116,8 @@ class Wakeups:
     async def _fire(self, wake: Wake) -> None:
         try:
             await self._wake(wake)
+        except Moved:
+            return
         except Exception as error:
             if not isinstance(error, Unavailable):  # The failed commit has been logged.
                 log.error("Cannot wake a run: %r", error, extra={"workflow_id": wake.workflow_id})
@@ -118,7 +128,7 @@ class Wakeups:
         until = self._horizon = now + _LOOK_AHEAD
         cursor = self._cursor
         try:
-            rows = await self._store.wakeups(cursor, until, self._page)
+            rows = await self._store.wakeups(cursor, until, self._page, self._held())
         except Exception as error:
             log.error("Cannot read wake-ups: %s", error)
             self.reload_soon()

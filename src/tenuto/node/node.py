@@ -7,14 +7,17 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tenuto.api.service import Api, InProcessChannel
+from tenuto.api.service import Api, InProcessChannel, OnlyPeers
 from tenuto.engine.engine import Engine
 from tenuto.engine.settings import Settings
-from tenuto.env import Env
+from tenuto.env import Clock, Env
 from tenuto.store import open_store
 from tenuto.store.protocol import Store
-from tenuto.wire.address import BadAddress, split_address
+from tenuto.wire import http2
+from tenuto.wire.address import DEFAULT_HOST, BadAddress, split_address
 from tenuto.wire.grpc_server import GrpcServer
+from tenuto.wire.link_client import Dial
+from tenuto.wire.service import Service
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +27,8 @@ class Listen:
     host: str
     port: int
     insecure: bool = False
+    advertise: str = ""
+    """Where other nodes reach this one, if that is not where it listens."""
 
     def check(self) -> None:
         try:
@@ -40,6 +45,14 @@ class Listen:
 
     def at(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
+
+    def advertised(self, address: str) -> str:
+        host, port = split_address(address)
+        if self.advertise:
+            host, port = split_address(self.advertise, port)
+        elif not self.host or self.host in ("0.0.0.0", "::"):
+            host = socket.gethostname()
+        return replace(self, host=host).at(port)
 
     async def bind(self, listen: Callable[[str, int], Awaitable[int]], what: str = "") -> str:
         """Gives the address, with the port that was chosen."""
@@ -63,6 +76,12 @@ class Ui:
 
 
 @dataclass(frozen=True)
+class Network:
+    dial: Dial = http2.dial
+    server: Callable[[Service, Clock], GrpcServer] = GrpcServer
+
+
+@dataclass(frozen=True)
 class Node:
     engine: Engine
     channel: InProcessChannel
@@ -78,8 +97,10 @@ async def run_node(
     settings: Settings | None = None,
     ui: Ui | None = None,
     search_index: str | None = None,
+    network: Network | None = None,
 ) -> AsyncIterator[Node]:
     """Serve for the length of the block. A store given by its URL is opened and closed here."""
+    network = network or Network()
     if listen:
         listen.check()
     if ui:
@@ -88,18 +109,23 @@ async def run_node(
         if isinstance(store, str):
             store = await open_store(store, env, search_index)
             stack.push_async_callback(store.close)
-        engine = Engine(store, env, settings)
+        engine = Engine(store, env, settings, network.dial)
         stack.push_async_callback(engine.stop)
         await engine.start()
         channel, address = InProcessChannel(engine), None
-        engine.spawn(engine.revoke(channel.succeeds))
-        if listen:
-            server = GrpcServer(Api(engine), env.clock)
-            address = await listen.bind(server.listen)
+        if listen or engine.steward:
+            server = network.server(Api(engine) if listen else OnlyPeers(engine), env.clock)
+            where = listen or Listen(DEFAULT_HOST, 0)
+            address = await where.bind(server.listen)
             stack.push_async_callback(server.close)
         stack.callback(engine.parking.close)  # Before that, so that parked calls get their answers.
+        if engine.steward and address:
+            stack.push_async_callback(engine.steward.leave)
+            await engine.steward.join(where.advertised(address), socket.gethostname())
+        else:
+            engine.spawn(engine.revoke(channel.succeeds))
         ui_url = await stack.enter_async_context(_serve_ui(ui, channel, env)) if ui else None
-        yield Node(engine, channel, address, ui_url)
+        yield Node(engine, channel, address if listen else None, ui_url)
 
 
 @contextlib.asynccontextmanager

@@ -12,13 +12,21 @@ class BadAddress(ValueError):
     """An address is malformed, or cannot be listened on."""
 
 
-def split_address(address: str) -> tuple[str, int]:
+def split_address(address: str, port: int = DEFAULT_PORT) -> tuple[str, int]:
     """The host and port of `host`, `host:port` or `:port`."""
     with contextlib.suppress(ValueError):
         parts = urllib.parse.urlsplit(f"//{address.strip()}")
         if parts.netloc and not parts.path:
             return (
                 parts.hostname or DEFAULT_HOST,
-                DEFAULT_PORT if parts.port is None else parts.port,
+                port if parts.port is None else parts.port,
             )
     raise BadAddress(f"{address!r} is not an address. Write it as host:port, as in 127.0.0.1:7833.")
+
+
+def split_addresses(addresses: str) -> list[str]:
+    """Of a server, or with commas between them of several nodes of a cluster."""
+    found = [each.strip() for each in addresses.split(",") if each.strip()] or [addresses]
+    for each in found:
+        split_address(each)
+    return found

@@ -17,6 +17,7 @@ class Code(IntEnum):
     RESOURCE_EXHAUSTED = 8
     FAILED_PRECONDITION = 9
     ABORTED = 10
+    OUT_OF_RANGE = 11
     UNIMPLEMENTED = 12
     INTERNAL = 13
     UNAVAILABLE = 14
@@ -125,6 +126,16 @@ class Unavailable(ApiError):
     retryable = True
 
 
+class Unreachable(Unavailable):
+    """There was no connection, so the call was never sent."""
+
+
+class Moved(Unavailable):
+    """Between nodes: this one does not have the shard, and the call has had no effect."""
+
+    code = Code.OUT_OF_RANGE
+
+
 class DeadlineExceeded(ApiError):
     code = Code.DEADLINE_EXCEEDED
     retryable = True
@@ -140,7 +151,7 @@ def client_closed() -> BadRequest:
 
 def from_status(status: Status) -> ApiError:
     """The error that `ApiError.status` described."""
-    kinds: list[type[ApiError]] = [*ApiError.__subclasses__(), AlreadyCompleted]
+    kinds: list[type[ApiError]] = [*ApiError.__subclasses__(), AlreadyCompleted, Moved]
     for kind in kinds:
         if kind.code != status.code or bool(status.details) != bool(kind.detail_type):
             continue

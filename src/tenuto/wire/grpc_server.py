@@ -117,10 +117,13 @@ class GrpcServer:
         link_id = request.headers.get(link.ID_HEADER, b"").decode("latin-1")
         if not 0 < len(link_id) <= 64:
             raise BadRequest(f"A link needs a {link.ID_HEADER} of 1 to 64 characters.")
+        service = self._service
+        if (credential := request.headers.get(link.PEER_HEADER)) is not None:
+            service = service.for_peer(credential.decode("latin-1"), link_id)
         sender = await request.send_response(
             200, headers={"content-type": link.CONTENT_TYPE, link.VERSION_HEADER: link.VERSION}
         )
-        server_link = ServerLink(self._service, self._clock, link_id)
+        server_link = ServerLink(service, self._clock, link_id)
         self._links.add(server_link)
         try:
             await server_link.run(request, sender)

@@ -17,6 +17,7 @@ from tenuto.wire import grpc, limits, methods
 VERSION = "1"
 VERSION_HEADER = "tenuto-link-version"
 ID_HEADER = "tenuto-link-id"
+PEER_HEADER = "tenuto-peer"
 CONTENT_TYPE = "application/grpc+msgpack"
 
 TICK = 5 * SECOND

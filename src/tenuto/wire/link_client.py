@@ -1,8 +1,12 @@
-"""The client's end of a link: a `Channel` that dials again whenever its connection is lost."""
+"""The client's end of a link: a `Channel` that dials again whenever its connection is lost.
+
+Given several addresses, it moves on to the next when a node goes, falls silent or is unwell.
+"""
 
 import asyncio
 import contextlib
 import urllib.parse
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import TypeVar
 
@@ -10,12 +14,13 @@ from google.rpc.status_pb2 import Status
 
 from tenuto.env import SECOND, Env, resolve
 from tenuto.wire import grpc, http2, link, methods
-from tenuto.wire.address import split_address
+from tenuto.wire.address import split_address, split_addresses
 from tenuto.wire.errors import (
     ApiError,
     DeadlineExceeded,
     Unavailable,
     Unimplemented,
+    Unreachable,
     client_closed,
     from_status,
 )
@@ -27,6 +32,8 @@ R = TypeVar("R")
 Dial = Callable[[str, int, str, Mapping[str, str], AsyncIterator[bytes]], Awaitable[http2.Duplex]]
 
 _DIAL_TIMEOUT = 5 * SECOND
+_DIAL_TIMEOUT_AMONG_MANY = 2 * SECOND
+_BAD_SECONDS = 3
 _SLICE = 32
 _TURNS_TO_SOCKET = 4  # Of the event loop: the caller, its task, the frame, the write.
 
@@ -39,8 +46,35 @@ class _Link:
         self.outgoing = link.Outgoing(env.clock, self._on_tick)
         self.pending: dict[int, tuple[asyncio.Future[bytes], int]] = {}
         self.reader: asyncio.Task[None] | None = None
-        self.ticks = 0
-        self._address = address
+        self.ticks = self.chunks = self._count = 0
+        self.address = address
+
+    def send(self, path: str, body: bytes, timeout: int) -> "asyncio.Future[bytes]":
+        self._count += 1
+        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        self.pending[self._count] = (reply, self.ticks + 1 + timeout // link.TICK)
+        self.outgoing.send((self._count, path, timeout, body))
+        return reply
+
+    def watch(self, env: Env, bad: int = 0) -> None:
+        """Hang up on a node that is silent or unwell. A busy one still sends something."""
+
+        def judge() -> None:
+            if self.outgoing.closed or self.reader is None:
+                return
+            is_unwell = reply.done() and (
+                reply.exception() or not methods.HEALTH.response.parse(reply.result()).ok
+            )
+            if self.chunks > heard and not is_unwell:
+                self.watch(env)
+            elif bad + 1 < _BAD_SECONDS:
+                self.watch(env, bad + 1)
+            else:
+                self.reader.cancel()
+
+        heard, reply = self.chunks, self.send(methods.HEALTH.path, b"", SECOND)
+        reply.add_done_callback(asyncio.Future.exception)
+        env.clock.call_later(SECOND, judge)
 
     async def read(self, stream: http2.Duplex) -> None:
         deframer = grpc.Deframer()
@@ -48,12 +82,13 @@ class _Link:
             with contextlib.suppress(*http2.BROKEN, ApiError):
                 async for chunk in stream.chunks():
                     self.outgoing.silent_ticks = 0
+                    self.chunks += 1
                     for frame in deframer.feed(chunk):
                         await self._hand_out(link.REPLIES.decode(frame, "frame"))
         finally:
             self.outgoing.close()
             for call_id in list(self.pending):
-                self._fail(call_id, Unavailable(f"The connection to {self._address} was lost."))
+                self._fail(call_id, Unavailable(f"The connection to {self.address} was lost."))
             await stream.close()
 
     async def _hand_out(self, replies: list[tuple[int, bool, bytes]]) -> None:
@@ -82,21 +117,29 @@ class _Link:
         # The server keeps each deadline; this sweep covers a server that has stalled.
         self.ticks += 1
         for call_id in [key for key, (_, last) in self.pending.items() if last < self.ticks]:
-            self._fail(call_id, DeadlineExceeded(f"{self._address} did not answer in time."))
+            self._fail(call_id, DeadlineExceeded(f"{self.address} did not answer in time."))
         if silent and self.reader:
             self.reader.cancel()
 
 
 class LinkChannel:
-    def __init__(self, address: str, env: Env, dial: Dial = http2.dial) -> None:
-        self._host, self._port = split_address(address)
-        self._address = address
+    def __init__(
+        self,
+        address: str,
+        env: Env,
+        dial: Dial = http2.dial,
+        metadata: Callable[[str], Mapping[str, str]] = lambda link_id: {},
+    ) -> None:
+        self._addresses = deque(split_addresses(address))
+        self._has_many = len(self._addresses) > 1
+        if self._has_many:
+            env.random.shuffle(self._addresses)
         self._env = env
         self._dial = dial
+        self._metadata = metadata
         self._link: _Link | None = None
         self._dialling: asyncio.Task[_Link | ApiError] | None = None
         self._listeners: list[Callable[[str], None]] = []
-        self._count = 0
         self._closed = False
 
     async def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
@@ -106,15 +149,16 @@ class LinkChannel:
         current = self._link
         while current is None or current.outgoing.closed:
             current = await self._reconnect()
-        self._count += 1
-        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        current.pending[self._count] = (reply, current.ticks + 1 + timeout // link.TICK)
-        current.outgoing.send((self._count, method.path, timeout, body))
-        return method.response.parse(await reply)
+        return method.response.parse(await current.send(method.path, body, timeout))
 
     def on_reconnect(self, callback: Callable[[str], None]) -> Callable[[], None]:
         self._listeners.append(callback)
         return lambda: self._listeners.remove(callback)
+
+    def hang_up(self) -> None:
+        """Fail the calls that are open. The next one dials again."""
+        if self._link and self._link.reader and not self._link.outgoing.closed:
+            self._link.reader.cancel()
 
     async def close(self) -> None:
         self._closed = True
@@ -135,13 +179,20 @@ class LinkChannel:
         return outcome
 
     async def _open(self) -> _Link | ApiError:
-        new = _Link(self._env, self._address)
-        try:
-            stream = await self._handshake(new)
-        except ApiError as error:
-            new.outgoing.close()
-            return error
+        for _ in range(len(self._addresses)):
+            self._addresses.rotate()
+            new = _Link(self._env, self._addresses[0])
+            try:
+                stream = await self._handshake(new)
+                break
+            except ApiError as error:
+                new.outgoing.close()
+                failure = error
+        else:
+            return failure
         new.reader = asyncio.create_task(new.read(stream))
+        if self._has_many:
+            new.watch(self._env)
         lost, self._link = self._link, new
         if lost:
             for listener in self._listeners:
@@ -154,24 +205,25 @@ class LinkChannel:
             "te": "trailers",
             link.VERSION_HEADER: link.VERSION,
             link.ID_HEADER: new.id,
+            **self._metadata(new.id),
         }
         opening = asyncio.ensure_future(
-            self._dial(self._host, self._port, methods.LINK, metadata, new.outgoing.frames())
+            self._dial(*split_address(new.address), methods.LINK, metadata, new.outgoing.frames())
         )
-        alarm = self._env.clock.call_later(_DIAL_TIMEOUT, opening.cancel)
+        patience = _DIAL_TIMEOUT_AMONG_MANY if self._has_many else _DIAL_TIMEOUT
+        alarm = self._env.clock.call_later(patience, opening.cancel)
         await asyncio.wait([opening])
         alarm.cancel()
         if opening.cancelled():
-            raise Unavailable(f"Cannot reach a server at {self._address}: it does not answer.")
+            raise Unreachable(f"Cannot reach a server at {new.address}: it does not answer.")
         try:
             stream = opening.result()
         except http2.BROKEN as error:
-            raise Unavailable(
-                f"Cannot reach a server at {self._address}: {error}. "
-                "Start one with `tenuto server`."
+            raise Unreachable(
+                f"Cannot reach a server at {new.address}: {error}. Start one with `tenuto server`."
             ) from None
         if link.VERSION_HEADER not in stream.headers:
             await stream.close()
             said = urllib.parse.unquote(stream.headers.get("grpc-message", b"no reason given"))
-            raise Unimplemented(f"The server at {self._address} refused Tenuto's link: {said}")
+            raise Unimplemented(f"The server at {new.address} refused Tenuto's link: {said}")
         return stream

@@ -165,6 +165,7 @@ LIST_ARCHIVED = cadence(
     pb.ListArchivedWorkflowExecutionsRequest, pb.ListArchivedWorkflowExecutionsResponse
 )
 SEARCH_ATTRIBUTES = cadence(pb.GetSearchAttributesRequest, pb.GetSearchAttributesResponse)
+HEALTH = cadence(pb.HealthRequest, pb.HealthResponse)
 CLUSTER_INFO = cadence(pb.GetClusterInfoRequest, pb.GetClusterInfoResponse)
 DESCRIBE_TASK_LIST = cadence(pb.DescribeTaskListRequest, pb.DescribeTaskListResponse)
 TASK_LISTS = cadence(pb.GetTaskListsByDomainRequest, pb.GetTaskListsByDomainResponse)

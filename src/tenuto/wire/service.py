@@ -18,6 +18,9 @@ class Caller:
     answers_on_decisions: bool = True
     """Java's client 4.0 throws when it sends a query's answer with a decision, and loses both."""
 
+    is_peer: bool = False
+    """Whether another node makes the call, which is then not forwarded again."""
+
     took_tasks: bool = False
 
 
@@ -32,5 +35,8 @@ class Service(Protocol):
         self, path: str, request: Any, caller: Caller, timeout: int, size: int
     ) -> Awaitable[Any]:
         """Answer one call of `size` bytes. Whatever goes wrong is an `ApiError`."""
+
+    def for_peer(self, credential: str, link_id: str) -> "Service":
+        """What another node's link reaches. Raises `ApiError` unless it is one of the cluster."""
 
     def link_closed(self, caller: Caller) -> None: ...

@@ -1,0 +1,138 @@
+"""This node's links to the others, and the way to a shard's owner."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from tenuto.cluster import calls
+from tenuto.cluster.roster import Member
+from tenuto.env import SECOND, Env, resolve
+from tenuto.store.protocol import Claim
+from tenuto.wire import link
+from tenuto.wire.errors import ApiError, BadRequest, Moved, Unavailable, Unreachable
+from tenuto.wire.link_client import Dial, LinkChannel
+from tenuto.wire.methods import Method
+from tenuto.wire.service import Caller
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+TIMEOUT = 10 * SECOND
+"""Of a node's own calls; also how long a call waits for its shard to have an owner."""
+
+_PAUSE = SECOND // 4
+_NOBODY = Caller(knows_completed=True)
+
+
+class Peers:
+    def __init__(self, env: Env, dial: Dial, holds: Callable[[int], bool]) -> None:
+        self.id = env.new_id()
+        self.secret = env.random.randbytes(32)
+        self.others: dict[str, LinkChannel] = {}
+        self.claims: dict[int, Claim] = {}
+        self.changes = 0
+        self.ask_for_news: Callable[[], object] = lambda: None
+        self.holds = holds
+        self._env = env
+        self._dial = dial
+        self._waiting: dict[asyncio.Future[None], None] = {}
+
+    def add(self, node: str, member: Member) -> None:
+        def metadata(link_id: str) -> dict[str, str]:
+            return {link.PEER_HEADER: calls.credential(member.secret, link_id, calls.VERSION)}
+
+        self.others[node] = LinkChannel(member.address, self._env, self._dial, metadata)
+
+    def changed(self) -> None:
+        """Some shard has another owner or epoch."""
+        self.changes += 1
+        for future in self._waiting:
+            resolve(future, None)
+
+    async def news(self, since: int) -> None:
+        """Wait a moment for a change after that one."""
+        if self.changes == since:
+            self.ask_for_news()
+            self._waiting[future := asyncio.get_running_loop().create_future()] = None
+            try:
+                await self._env.wait(future, _PAUSE)
+            finally:
+                del self._waiting[future]
+
+    async def call(
+        self,
+        node: str,
+        method: Method[Q, R],
+        request: Q,
+        timeout: int = TIMEOUT,
+        caller: Caller = _NOBODY,
+    ) -> R:
+        channel = self.others.get(node)
+        if channel is None:
+            raise Unreachable("No node serves it yet.")
+        envelope = calls.Envelope(
+            method.path,
+            method.request.encode(request),
+            caller.link,
+            caller.knows_completed,
+            caller.answers_on_decisions,
+        )
+        try:
+            return method.response.parse(await channel.call(calls.ENVELOPE, envelope, timeout))
+        except BadRequest:
+            if self.others.get(node) is channel:
+                raise
+            raise Unavailable("A node has left the cluster.") from None  # Its channel is closed.
+
+    async def everywhere(
+        self, method: Method[Q, R], request: Q, timeout: int = TIMEOUT
+    ) -> dict[str, R]:
+        """The answers of those other nodes that give one."""
+
+        async def ask(node: str) -> None:
+            with contextlib.suppress(ApiError):
+                answers[node] = await self.call(node, method, request, timeout)
+
+        answers: dict[str, R] = {}
+        await asyncio.gather(*map(ask, list(self.others)))
+        return answers
+
+    async def once(
+        self,
+        shard: int,
+        here: Callable[[], Awaitable[R]],
+        method: Method[Q, R],
+        request: Q,
+        timeout: int = TIMEOUT,
+        caller: Caller = _NOBODY,
+    ) -> R:
+        """Make a call where the shard is believed to be. After `Moved`, it has had no effect."""
+        if self.holds(shard):
+            return await here()
+        owner = self.claims[shard].owner if self.claims else ""
+        try:
+            return await self.call(owner, method, request, timeout, caller)
+        except Unreachable as error:
+            raise Moved(str(error)) from None
+
+    async def at_owner(
+        self,
+        shard: int,
+        here: Callable[[int], Awaitable[R]],
+        method: Method[Q, R],
+        request: Q,
+        timeout: int = TIMEOUT,
+        caller: Caller = _NOBODY,
+    ) -> R:
+        """Follow the shard until its owner answers. `here` gets the time that is left."""
+        began, left, tries = self._env.clock.now(), timeout, TIMEOUT // _PAUSE
+        while True:
+            since = self.changes
+            try:
+                return await self.once(shard, lambda: here(left), method, request, left, caller)  # noqa: B023
+            except Moved as error:
+                await self.news(since)
+                left = min(left, timeout - (self._env.clock.now() - began))
+                if left < _PAUSE or (tries := tries - 1) <= 0:
+                    raise Unavailable(f"The workflow is between nodes. {error}") from None
