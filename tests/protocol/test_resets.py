@@ -199,7 +199,7 @@ async def test_a_child_that_was_only_initiated_at_the_point_is_not_started_twice
 async def test_a_later_child_is_terminated_before_its_id_is_used_again(server):
     await parent_with_a_child(server)
     old = (await server.describe("child")).workflow_execution_info.workflow_execution.run_id
-    await server.engine._courier.stop()
+    await server.engine.courier.stop()
     await reset(server, 4), await reset(server, 4)
     await server.decide(d.child())
     await server.restart()
@@ -289,9 +289,9 @@ async def test_signals_to_an_earlier_reset_are_applied_again_too(server):
 
 async def test_a_child_is_attached_before_it_gets_what_was_on_its_way(server):
     await parent_with_a_child(server)
-    await server.engine._courier.stop()
+    await server.engine.courier.stop()
     await server.decide(d.signal("child", child_workflow_only=True), **AGAIN)
     await server.decide()
-    server.engine._courier._stopped = False
+    server.engine.courier._stopped = False
     await reset(server, (await completions(server))[-1])
     assert "ExternalWorkflowSignaled" in await server.story()

@@ -148,7 +148,7 @@ async def test_nothing_is_discarded_for_a_holder_whose_close_is_still_on_its_way
     await yard.set(policy="serial_discard")
     (a,) = await yard.start("a")
     with monkeypatch.context() as crash:
-        crash.setattr(yard.world.server.engine._courier, "post", lambda *_: None)
+        crash.setattr(yard.world.server.engine.courier, "post", lambda *_: None)
         await a.terminate()
     await yard.start("b")
     assert await yard.states("b") == ["open"]
@@ -469,7 +469,7 @@ async def test_no_run_loses_out_to_a_holder_that_has_closed(yard, monkeypatch, p
     await yard.set(limit=2, **policy)
     _, b = await yard.start("ab")
     with monkeypatch.context() as crash:
-        crash.setattr(yard.world.server.engine._courier, "post", lambda *_: None)
+        crash.setattr(yard.world.server.engine.courier, "post", lambda *_: None)
         await b.terminate()
     await yard.start("c")
     assert await yard.states("ac") == ["open", "open"]

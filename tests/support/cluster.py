@@ -87,8 +87,9 @@ class Cluster:
     async def _meanwhile(self, work):
         task = asyncio.ensure_future(work)
         await settle()
-        while not task.done():
-            await self._clock.advance(0.05)
+        for _ in range(600):
+            if not task.done():
+                await self._clock.advance(0.05)
         return task.result()
 
     async def start(self, port):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import uuid
+from unittest import mock
 
 from support import stores
 from support.clock import settle, virtual_env
@@ -12,7 +13,8 @@ from support.decisions import data, seconds
 from support.invariants import check_store, kind
 from tenuto.api.routes import ROUTES
 from tenuto.api.service import Api
-from tenuto.env import MINUTE, SECOND
+from tenuto.engine import steward
+from tenuto.env import DAY, MINUTE, SECOND
 from tenuto.node.node import run_node
 from tenuto.store.protocol import DUMPED
 from tenuto.wire.service import Caller
@@ -145,6 +147,8 @@ class Nodes(Server):
     """Three of them. Each call goes to the next in turn."""
 
     async def __aenter__(self):
+        # Tests pass whole days, and none of these nodes fails.
+        self._running.enter_context(mock.patch.multiple(steward, BEAT=DAY, _OUT_OF_TOUCH=99 * DAY))
         self.cluster = Cluster(self.store, self.clock, self._settings)
         self._running.push_async_callback(self.cluster.close)
         now, self._turns = self.clock.time, itertools.count()

@@ -1,6 +1,7 @@
 """Polls for tasks: one at a time for Cadence's workers, several at once for ours."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
@@ -46,29 +47,34 @@ async def _poll(
     queues = [queue_name(call.domain.id, kind, name) for name in names]
     if poll.is_first and not call.caller.is_peer:
         _hurry(engine, queues[-1])
-    try:
-        found = await engine.matching.poll(
-            queues,
-            identity=poll.identity,
-            worker=poll.worker,
-            holder=call.caller.link,
-            room=poll.limit,
-            rate=poll.rate,
-            kind=poll.kind,
-            hold=0 if call.caller.is_peer else min(limits.TASK_POLL, call.timeout - SECOND),
-        )
-    except asyncio.CancelledError:
-        if sticky:  # The worker has gone, so its runs need not wait for it.
-            _abandon(engine, queues[0])
-        raise
-    if not isinstance(found, str):
-        return await _filled(call, found, fill)
-    assert engine.peers is not None
-    call.caller.took_tasks = True
-    try:
-        return await engine.peers.call(found, elsewhere, request, caller=call.caller)
-    except ApiError:
-        return []
+    matching, dismissals, began = engine.matching, engine.matching.dismissals, engine.env.clock.now()
+    longest = hold = 0 if call.caller.is_peer else min(limits.TASK_POLL, call.timeout - SECOND)
+    while True:
+        try:
+            found = await matching.poll(
+                queues,
+                identity=poll.identity,
+                worker=poll.worker,
+                holder=call.caller.link,
+                room=poll.limit,
+                rate=poll.rate,
+                kind=poll.kind,
+                hold=hold,
+            )
+        except asyncio.CancelledError:
+            if sticky:  # The worker has gone, so its runs need not wait for it.
+                _abandon(engine, queues[0])
+            raise
+        if not isinstance(found, str):
+            return await _filled(call, found, fill)
+        assert engine.peers is not None
+        call.caller.took_tasks = True
+        with contextlib.suppress(ApiError):
+            if tasks := await engine.peers.call(found, elsewhere, request, caller=call.caller):
+                return tasks
+        hold = min(hold, began + longest - engine.env.clock.now())
+        if hold <= 0 or matching.dismissals != dismissals:
+            return []
 
 
 def _hurry(engine: Engine, queue: str) -> None:

@@ -58,6 +58,7 @@ class Matching:
         scouts: Scouts | None,
     ) -> None:
         self.lists: dict[str, TaskList] = {}
+        self.dismissals = 0  # A poll that is away on another node has to notice one by this.
         self.blocked = Blocked(runs)
         self._store = store
         self._env = env
@@ -206,6 +207,7 @@ class Matching:
 
     def dismiss(self, queue: str, worker: str) -> None:
         """Answer a worker's polls now."""
+        self.dismissals += 1
         if task_list := self.lists.get(queue):
             for poll in list(task_list.polls.get(worker, ())):
                 poll.withdraw()
