@@ -50,6 +50,17 @@ async def test_also_when_the_ui_has_forgotten_it(server, pages, run, monkeypatch
     assert (await count(server), await server.history()) == after
 
 
+@pytest.mark.parametrize("action", ["restart", "reset"])
+async def test_a_form_spares_a_run_that_began_after_it_was_opened(server, pages, run, action):
+    mine = await pages.form(f"{run}/{action}") | {"reason": "mine"}
+    await pages.submit(f"{run}/{action}", reason="a colleague's")
+    refused = await pages.post(f"{run}/{action}", data=mine)
+    assert refused.status_code == 400 and "A newer run has started" in refused.text
+    assert await count(server) == 2
+    await pages.submit(f"{run}/{action}", reason="now that I have seen it")
+    assert await count(server) == 3
+
+
 async def test_a_refused_form_keeps_its_input_and_can_be_mended(server, pages, run):
     form = await pages.form(f"{run}/signal") | {"name": "go", "input": "yes"}
     refused = await pages.post(f"{run}/signal", data=form)

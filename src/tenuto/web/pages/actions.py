@@ -10,7 +10,6 @@ from tenuto.web.pages.run import Run
 from tenuto.web.visit import Visit
 from tenuto.wire import methods, pb
 from tenuto.wire.attention import Pause
-from tenuto.wire.errors import BadRequest
 
 _Act = Callable[[Run, str], Awaitable[str | None]]
 
@@ -76,8 +75,6 @@ async def terminate(run: Run, _: str) -> None:
 
 @_action
 async def restart(run: Run, _: str) -> str:
-    # The call has no request id, and would terminate a run that the user has not seen.
-    if (await Run.of(run.visit, current=True)).id != run.visit.arg("current"):
-        raise BadRequest("A newer run has started since this form was opened. Look at it first.")
+    await run.check_current()  # This also refuses a repeat, as the call has no request id.
     request = pb.RestartWorkflowExecutionRequest(identity=IDENTITY, **run.target)
     return (await run.visit.call(methods.RESTART, request)).run_id

@@ -39,6 +39,7 @@ async def page(visit: Visit) -> Response:
     async def act(request_id: str) -> str:
         request.reason = forms.required(visit, "reason", "a reason")
         request.request_id = request_id
+        await run.check_current()
         return run.sibling((await visit.call(methods.RESET, request)).run_id, done="reset")
 
     repeats, refusal = list[Repeat](), ""

@@ -10,6 +10,7 @@ from tenuto.web import addresses
 from tenuto.web.digests import Digest
 from tenuto.web.visit import Visit
 from tenuto.wire import methods, pb
+from tenuto.wire.errors import BadRequest
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ class Run:
 
     def event_link(self, event_id: int) -> str:
         return f"{self.link('history', at=event_id)}#event-{event_id}"
+
+    async def check_current(self) -> None:
+        """A form that replaces the current run must not replace one that its user has not seen."""
+        if (await Run.of(self.visit, current=True)).id != self.visit.arg("current"):
+            raise BadRequest(
+                "A newer run has started since this form was opened. Look at it first."
+            )
 
     async def digest(self) -> Digest:
         return await self.visit.site.digests.of(self.visit.domain, self.info)
