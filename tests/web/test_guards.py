@@ -108,6 +108,19 @@ async def test_bodies_are_bounded_and_checked(server, pages):
     assert "Signaled" not in await server.story()
 
 
+async def test_characters_that_hide_or_reorder_text_are_shown_as_escapes(server, pages):
+    name, shown = "pay\u202e001\x1b\u200b", r"pay\u202e001\u001b\u200b"
+    await server.start(name, input=d.data('"to \u202eada 👩\u200d💻"'.encode()))
+    run = await pages.run(name)
+    for address in (run, f"{run}/history?at=1", f"{run}/terminate", "/domains/default/runs"):
+        text = await pages.text(address)
+        assert shown in text and "\u202e" not in text, address
+    assert '"to \\u202eada 👩\u200d💻"' in await pages.text(run)
+    # What is copied or sent again stays exact.
+    assert f'data-copy="{name}"' in (await pages.get(run)).text
+    assert f'value="{name}"' in (await pages.submit(f"{run}/signal", name=name, input="?")).text
+
+
 async def test_a_runs_data_is_always_text(server, pages):
     text = MARKUP.encode()
     names = {"workflow_type": {"name": MARKUP}, "memo": {"fields": {MARKUP: d.data(text)}}}

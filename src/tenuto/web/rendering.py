@@ -19,6 +19,9 @@ _TOKENS = re.compile(
     r'(?P<key>"(?:[^"\\]|\\.)*+"(?=:))|(?P<string>"(?:[^"\\]|\\.)*+"?)'
     r'|(?P<literal>[-+.\w]+)|(?P<plain>[^-+.\w"]+)'
 )
+# What a browser would drop, or obey by reordering the text around it. Scripts and emoji need the
+# joiners and the direction marks, so those stay.
+_UNSEEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ufeff]")
 
 
 class Assets:
@@ -36,6 +39,13 @@ class Assets:
 
     def address(self, name: str) -> str:
         return f"/static/{name}?v={self._version}"
+
+
+def _visible(value: object) -> object:
+    """Markup is left alone, so `|e` keeps a value exact where it is to be sent or copied."""
+    if not isinstance(value, str) or hasattr(value, "__html__") or value.isprintable():
+        return value
+    return _UNSEEN.sub(lambda match: f"\\u{ord(match[0]):04x}", value)
 
 
 def _micros(value: int | Timestamp | Duration) -> int:
@@ -57,6 +67,7 @@ def templates(assets: Assets) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
+        finalize=_visible,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
