@@ -122,6 +122,16 @@ def test_a_paused_run_keeps_its_signals(cli):
     assert "WorkflowExecutionCompleted" in cli("wf ob -w ID")
 
 
+def test_a_command_that_waits_for_a_resume_says_so(cli):
+    cli.start("-w ID -wt tray")
+    cli("wf query -w ID -qt current_state")
+    commands = ["s -w ID -n put -i 1", "reset -w ID --eid 4 --reason why"]
+    assert not any("paused" in cli.run(f"wf {each}").stderr for each in commands)
+    cli("wf pause -w ID")
+    for each in [*commands, "cancel -w ID"]:
+        assert "The run is paused" in cli.run(f"wf {each}").stderr, each
+
+
 def test_attention_has_the_first_and_the_latest_error(cli):
     cli.start("""-w ID-bug -wt buggy -i '"toner"'""")
     cli.start("-w ID-jam -wt printing")

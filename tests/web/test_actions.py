@@ -82,6 +82,16 @@ async def test_pause_and_resume(server, pages, run):
     assert await server.decision() is not None
 
 
+async def test_pages_say_what_a_pause_holds(server, pages, run):
+    await pages.submit(f"{run}/pause")
+    await server.advance(150)
+    assert "Timer 1m 40s Stands still" in await pages.text(run)
+    assert "only when it is resumed" in await pages.text(f"{run}/cancel")
+    assert "so will the new run be" in await pages.text(f"{run}/reset")
+    assert "the new run will go ahead at once" in await pages.text(f"{run}/restart")
+    assert "Due 50s ago, plus any time paused" in pages.words(await pages.submit(f"{run}/resume"))
+
+
 async def test_a_reset_shows_what_would_run_again_and_links_both_runs(server, pages, run):
     await server.signal()
     assert "Nothing that has finished would run again" in await pages.text(f"{run}/reset")

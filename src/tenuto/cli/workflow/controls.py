@@ -52,6 +52,7 @@ def cancel(session: Session, workflow_id: str, run_id: str, reason: str) -> None
     )
     session.call(methods.CANCEL, request)
     output.say(f"Workflow {workflow_id} is asked to cancel.")
+    runs.note_if_paused(session, workflow_id, "the request waits")
 
 
 @click.command("terminate/term")

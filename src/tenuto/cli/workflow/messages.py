@@ -47,6 +47,7 @@ def signal(
     session.seal(request)
     session.call(methods.SIGNAL, request)
     output.say(f"Workflow {workflow_id} has the signal {name}.")
+    runs.note_if_paused(session, workflow_id, "the signal waits")
 
 
 def _ask(session: Session, name: str, given: dict[str, Any]) -> bytes:
@@ -122,6 +123,7 @@ def update(
         payload.data,
         session.identity,
     )
+    runs.note_if_paused(session, workflow_id, "this command waits")
     try:
         with terminal.progress("Waiting for the workflow."):
             outcome: UpdateOutcome | None = session.call(methods.UPDATE, request)

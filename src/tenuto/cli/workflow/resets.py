@@ -77,6 +77,7 @@ def reset(
             output.json_lines([done])
         else:
             output.say(f"The new run is {done.run_id}.")
+        runs.note_if_paused(session, workflow_id, "it does nothing")
         return
     repeats = session.call(methods.PREVIEW_RESET, asked)
     if given["print_json"]:

@@ -1,11 +1,12 @@
 """How commands name a run, and read its description and its history."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tenuto.cli import completion, flags, values
+from tenuto.cli import completion, flags, output, values
 from tenuto.cli.session import Session
 
 if TYPE_CHECKING:
@@ -44,6 +45,16 @@ def describe(
         query_consistency_level=consistency, **session.run(workflow_id, run_id)
     )
     return session.call(methods.DESCRIBE, request)
+
+
+def note_if_paused(session: Session, workflow_id: str, consequence: str) -> None:
+    """Only a remark, so it never fails a command that has had its effect."""
+    from tenuto.views.runs import status
+    from tenuto.wire.errors import ApiError
+
+    with contextlib.suppress(ApiError):
+        if status(describe(session, workflow_id).workflow_execution_info) == "paused":
+            output.note(f"The run is paused, so {consequence} until `tenuto workflow resume`.")
 
 
 def events(
