@@ -92,6 +92,13 @@ async def test_pages_say_what_a_pause_holds(server, pages, run):
     assert "Due 50s ago, plus any time paused" in pages.words(await pages.submit(f"{run}/resume"))
 
 
+async def test_a_reset_names_outcomes_in_words(server, pages):
+    await server.start()
+    await server.decide(d.activity())
+    await server.advance(1000)
+    assert "Activity Work Timed out 5" in await pages.text(f"{await pages.run('w')}/reset?event=4")
+
+
 async def test_a_reset_shows_what_would_run_again_and_links_both_runs(server, pages, run):
     await server.signal()
     assert "Nothing that has finished would run again" in await pages.text(f"{run}/reset")

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from tenuto.views import failures, markers, payloads, words
 from tenuto.wire import pb, reserved
+from tenuto.wire.messages import RESET_TO
 from tenuto.wire.values import attributes, span
 
 Tone = Literal["good", "bad", "warning", "neutral"]
@@ -49,6 +50,12 @@ def origin(event: pb.HistoryEvent) -> int:
         if found := getattr(what, field, 0):
             return int(found)
     return 0
+
+
+def reset_to(closing: pb.HistoryEvent) -> str:
+    """The id of the run that a reset put in this one's place, if that is what closed it."""
+    data = closing.workflow_execution_terminated_event_attributes.details.data
+    return data[len(RESET_TO) :][:36].decode(errors="replace") if data.startswith(RESET_TO) else ""
 
 
 def subject(event: pb.HistoryEvent) -> str:

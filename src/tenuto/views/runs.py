@@ -3,6 +3,9 @@
 from tenuto.views import words
 from tenuto.views.events import Tone
 from tenuto.wire import attention, lanes, pb
+from tenuto.wire.messages import Repeat
+
+_SCHEDULE = "cadence-scheduler:"
 
 CLOSED: dict[int, str] = {
     pb.WORKFLOW_EXECUTION_CLOSE_STATUS_COMPLETED: "completed",
@@ -46,6 +49,17 @@ def status(info: pb.WorkflowExecutionInfo) -> str:
     if lanes.PLACE in info.partition_config:
         return "queued"
     return "pending" if info.execution_status == pb.WORKFLOW_EXECUTION_STATUS_PENDING else "running"
+
+
+def schedule(info: pb.WorkflowExecutionInfo) -> str:
+    """The schedule's id, if this is the run in which the server keeps one."""
+    workflow_id = info.workflow_execution.workflow_id
+    return workflow_id.removeprefix(_SCHEDULE) if workflow_id.startswith(_SCHEDULE) else ""
+
+
+def last_time(repeat: Repeat) -> str:
+    """How a step ended, in the words that a run's status has."""
+    return repeat.outcome.replace("TimedOut", "timed out").replace("Canceled", "cancelled").lower()
 
 
 def trouble(found: attention.Trouble) -> str:

@@ -39,12 +39,11 @@ def _until_closed(session: Session, workflow_id: str, run_id: str, take: Take) -
 
 def _successor(last: "pb.HistoryEvent") -> str:
     """A cron's next run is not one, or there would be no end to wait for."""
+    from tenuto.views import events
     from tenuto.wire import pb
-    from tenuto.wire.messages import RESET_TO
 
-    details = last.workflow_execution_terminated_event_attributes.details.data
-    if details.startswith(RESET_TO):
-        return details.removeprefix(RESET_TO).decode(errors="replace")
+    if run_id := events.reset_to(last):
+        return run_id
     continued = last.workflow_execution_continued_as_new_event_attributes
     is_cron = continued.initiator == pb.CONTINUE_AS_NEW_INITIATOR_CRON_SCHEDULE
     return "" if is_cron else continued.new_execution_run_id

@@ -18,7 +18,6 @@ from tenuto.cli.workflow import reset_types, resets, runs
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-_SCHEDULE = "cadence-scheduler"
 _TONES = {"reset": "good", "failed": "bad", "skipped": "warning"}
 
 
@@ -83,12 +82,13 @@ def _is_blocked(session: Session, workflow_id: str, run_id: str) -> bool:
 
 def _attempt(session: Session, workflow_id: str, run_id: str, given: dict[str, Any]) -> _Outcome:
     from tenuto.views import words
+    from tenuto.views.runs import schedule
     from tenuto.wire import methods, pb
 
     current = runs.describe(session, workflow_id).workflow_execution_info
     run_id, why = run_id or current.workflow_execution.run_id, ""
     is_completed = current.close_status == pb.WORKFLOW_EXECUTION_CLOSE_STATUS_COMPLETED
-    if current.type.name == _SCHEDULE:
+    if schedule(current):
         why = "It is a schedule."
     elif given["skip_base_is_not_current"] and run_id != current.workflow_execution.run_id:
         why = "It is not the current run."

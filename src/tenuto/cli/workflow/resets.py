@@ -59,6 +59,7 @@ def reset(
     session: Session, /, workflow_id: str, run_id: str, event_id: int | None, **given: Any
 ) -> None:
     """Start a new run from one of a run's decisions, and terminate the run that is open."""
+    from tenuto.views.runs import last_time
     from tenuto.wire import methods
 
     if bool(event_id) == bool(given["reset_type"]):
@@ -83,7 +84,7 @@ def reset(
     if given["print_json"]:
         output.json_lines({name: getattr(r, name) for name in r.__struct_fields__} for r in repeats)
     elif repeats:
-        rows = [(r.kind, r.name, r.outcome.lower(), str(r.event_id)) for r in repeats]
+        rows = [(r.kind, r.name, last_time(r), str(r.event_id)) for r in repeats]
         output.table(["Would run again", "Name", "Last time", "Event"], rows)
     else:
         output.say("Nothing that has finished would run again.")

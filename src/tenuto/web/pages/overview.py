@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 from starlette.responses import RedirectResponse, Response
 
-from tenuto.views import events, fields
+from tenuto.views import events, fields, runs
 from tenuto.views.failures import Problem
 from tenuto.web.addresses import link
 from tenuto.web.digests import Digest
@@ -19,12 +19,10 @@ from tenuto.web.visit import Visit
 from tenuto.wire import lanes, methods, pb
 from tenuto.wire.attention import AskAttention, Trouble
 from tenuto.wire.errors import NotFound
-from tenuto.wire.messages import RESET_TO
 from tenuto.wire.values import attributes, instant
 
 _PENDING = 20
 _TROUBLES = 5
-_SCHEDULE = "cadence-scheduler:"
 _OUTCOME_FIELDS = ("result", "failure", "details", "reason", "identity", "timeout_type", "input")
 
 
@@ -43,7 +41,7 @@ async def page(visit: Visit) -> Response:
     timeline = Timeline(scale, last, is_open=run.is_open)
     by_id = {each.schedule_id: each for each in pending}
     outcome = fields.of_event(closing) if closing else []
-    wanted = ("reason",) if _reset_to(closing) else _OUTCOME_FIELDS
+    wanted = ("reason",) if closing and events.reset_to(closing) else _OUTCOME_FIELDS
     return run.page(
         "overview.html",
         started=started,
@@ -108,18 +106,13 @@ def _relatives(
     what = attributes(closing) if closing else None
     if after := getattr(what, "new_execution_run_id", ""):
         yield "Next run", after, run.sibling(after)
-    if after := _reset_to(closing):
+    if closing and (after := events.reset_to(closing)):
         yield "Reset to", after, run.sibling(after)
 
 
-def _reset_to(closing: pb.HistoryEvent | None) -> str:
-    data = closing.workflow_execution_terminated_event_attributes.details.data if closing else b""
-    return data[len(RESET_TO) :][:36].decode(errors="replace") if data.startswith(RESET_TO) else ""
-
-
 def _schedule(run: Run) -> str:
-    if run.workflow_id.startswith(_SCHEDULE):
-        return run.workflow_id.removeprefix(_SCHEDULE)
+    if name := runs.schedule(run.info):
+        return name
     if noted := run.info.search_attributes.indexed_fields.get("CadenceScheduleID"):
         with contextlib.suppress(ValueError):
             return msgspec.json.decode(noted.data, type=str)
