@@ -226,6 +226,5 @@ async def test_lanes_and_schedules(embedded):
     assert "by tenuto-web: audit" in pages.words(paused)
     assert "Active" in pages.words(await pages.submit(f"{schedule}/resume"))
     assert (await pages.get(f"{schedule}/download?field=input")).json() == "eu"
-    assert (await pages.links(await pages.run("cadence-scheduler:by night")))[
-        "by night"
-    ] == schedule
+    links = await pages.links(await pages.run("cadence-scheduler:by night"))
+    assert links["by night"] == links["See the schedule"] == schedule and "Terminate" not in links
