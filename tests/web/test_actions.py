@@ -84,7 +84,7 @@ async def test_pause_and_resume(server, pages, run):
 
 async def test_pages_say_what_a_pause_holds(server, pages, run):
     await pages.submit(f"{run}/pause")
-    await server.advance(150)
+    await server.clock.advance(150)
     assert "Timer 1m 40s Stands still" in await pages.text(run)
     assert "only when it is resumed" in await pages.text(f"{run}/cancel")
     assert "so will the new run be" in await pages.text(f"{run}/reset")
@@ -95,7 +95,7 @@ async def test_pages_say_what_a_pause_holds(server, pages, run):
 async def test_a_reset_names_outcomes_in_words(server, pages):
     await server.start()
     await server.decide(d.activity())
-    await server.advance(1000)
+    await server.clock.advance(1000)
     assert "Activity Work Timed out 5" in await pages.text(f"{await pages.run('w')}/reset?event=4")
 
 
