@@ -94,6 +94,8 @@ def test_a_schedule_from_creation_to_deletion(alone):
     )
     assert found["action"]["startWorkflow"]["retryPolicy"]["backoffCoefficient"] == 2
 
+    for command in ("terminate", "cancel"):
+        assert "schedule delete" in alone.fails(f"wf {command} -w cadence-scheduler:s")
     alone("sched p -sid s -re audit")
     assert "audit" in alone("sched desc -sid s")
     assert alone("sched l -ps 1").splitlines()[1].split()[:3] == ["s", "T", "paused"]

@@ -51,9 +51,8 @@ def status(info: pb.WorkflowExecutionInfo) -> str:
     return "pending" if info.execution_status == pb.WORKFLOW_EXECUTION_STATUS_PENDING else "running"
 
 
-def schedule(info: pb.WorkflowExecutionInfo) -> str:
-    """The schedule's id, if this is the run in which the server keeps one."""
-    workflow_id = info.workflow_execution.workflow_id
+def schedule(workflow_id: str) -> str:
+    """The schedule's id, if the server keeps one under this workflow id."""
     return workflow_id.removeprefix(_SCHEDULE) if workflow_id.startswith(_SCHEDULE) else ""
 
 

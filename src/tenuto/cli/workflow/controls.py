@@ -19,6 +19,16 @@ def _set_paused(session: Session, workflow_id: str, run_id: str, paused: bool, r
     output.say(f"Workflow {workflow_id} is {'paused' if paused else 'resumed'}.")
 
 
+def _refuse_schedule(workflow_id: str) -> None:
+    """Schedules are listed among the open runs, so a bulk change would take them along."""
+    from tenuto.views.runs import schedule
+
+    if name := schedule(workflow_id):
+        raise click.ClickException(
+            f"That is the schedule {name!r}. End it with `tenuto schedule delete`."
+        )
+
+
 @click.command("pause")
 @runs.options
 @_reason
@@ -44,6 +54,7 @@ def cancel(session: Session, workflow_id: str, run_id: str, reason: str) -> None
     """Ask a run to stop. Its code may clean up first."""
     from tenuto.wire import methods, pb
 
+    _refuse_schedule(workflow_id)
     request = pb.RequestCancelWorkflowExecutionRequest(
         cause=reason,
         identity=session.identity,
@@ -63,6 +74,7 @@ def terminate(session: Session, workflow_id: str, run_id: str, reason: str) -> N
     """Close a run at once. None of its code runs again."""
     from tenuto.wire import methods, pb
 
+    _refuse_schedule(workflow_id)
     request = pb.TerminateWorkflowExecutionRequest(
         reason=reason, identity=session.identity, **session.run(workflow_id, run_id)
     )

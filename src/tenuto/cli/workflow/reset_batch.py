@@ -88,7 +88,7 @@ def _attempt(session: Session, workflow_id: str, run_id: str, given: dict[str, A
     current = runs.describe(session, workflow_id).workflow_execution_info
     run_id, why = run_id or current.workflow_execution.run_id, ""
     is_completed = current.close_status == pb.WORKFLOW_EXECUTION_CLOSE_STATUS_COMPLETED
-    if schedule(current):
+    if schedule(workflow_id):
         why = "It is a schedule."
     elif given["skip_base_is_not_current"] and run_id != current.workflow_execution.run_id:
         why = "It is not the current run."

@@ -111,7 +111,7 @@ def _relatives(
 
 
 def _schedule(run: Run) -> str:
-    if name := runs.schedule(run.info):
+    if name := runs.schedule(run.workflow_id):
         return name
     if noted := run.info.search_attributes.indexed_fields.get("CadenceScheduleID"):
         with contextlib.suppress(ValueError):
