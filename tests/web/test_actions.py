@@ -50,6 +50,17 @@ async def test_also_when_the_ui_has_forgotten_it(server, pages, run, monkeypatch
     assert (await count(server), await server.history()) == after
 
 
+@pytest.mark.parametrize("action", ["restart", "reset"])
+async def test_a_form_spares_a_run_that_began_after_it_was_opened(server, pages, run, action):
+    mine = await pages.form(f"{run}/{action}") | {"reason": "mine"}
+    await pages.submit(f"{run}/{action}", reason="a colleague's")
+    refused = await pages.post(f"{run}/{action}", data=mine)
+    assert refused.status_code == 400 and "A newer run has started" in refused.text
+    assert await count(server) == 2
+    await pages.submit(f"{run}/{action}", reason="now that I have seen it")
+    assert await count(server) == 3
+
+
 async def test_a_refused_form_keeps_its_input_and_can_be_mended(server, pages, run):
     form = await pages.form(f"{run}/signal") | {"name": "go", "input": "yes"}
     refused = await pages.post(f"{run}/signal", data=form)
@@ -69,6 +80,23 @@ async def test_pause_and_resume(server, pages, run):
     assert await server.decision() is None
     await pages.submit(f"{run}/resume")
     assert await server.decision() is not None
+
+
+async def test_pages_say_what_a_pause_holds(server, pages, run):
+    await pages.submit(f"{run}/pause")
+    await server.clock.advance(150)
+    assert "Timer 1m 40s Stands still" in await pages.text(run)
+    assert "only when it is resumed" in await pages.text(f"{run}/cancel")
+    assert "so will the new run be" in await pages.text(f"{run}/reset")
+    assert "the new run will go ahead at once" in await pages.text(f"{run}/restart")
+    assert "Due 50s ago, plus any time paused" in pages.words(await pages.submit(f"{run}/resume"))
+
+
+async def test_a_reset_names_outcomes_in_words(server, pages):
+    await server.start()
+    await server.decide(d.activity())
+    await server.clock.advance(1000)
+    assert "Activity Work Timed out 5" in await pages.text(f"{await pages.run('w')}/reset?event=4")
 
 
 async def test_a_reset_shows_what_would_run_again_and_links_both_runs(server, pages, run):
