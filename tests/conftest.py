@@ -30,6 +30,8 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.config.getoption("store") and item.get_closest_marker("sqlite"):
         pytest.skip("It is about SQLite.")
+    if item.config.getoption("nodes") and item.get_closest_marker("alone"):
+        pytest.skip("It is about one node.")
 
 
 @pytest.hookimpl(wrapper=True)

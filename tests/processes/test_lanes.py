@@ -18,20 +18,8 @@ from support.invariants import check_store, kind, stored_runs
 from tenuto.env import Env
 from tenuto.store import open_store
 from tenuto.wire import pb
-from tenuto.wire.values import instant
 
 CLIENTS, STARTS, KILLS = 4, 10_000, 8
-
-
-def span(history):
-    """From its admission to its close."""
-    began = next(event for event in history if kind(event) == "DecisionTaskScheduled")
-    return instant(began.event_time), instant(history[-1].event_time)
-
-
-def most_at_once(spans):
-    changes = sorted(change for began, ended in spans for change in [(began, 1), (ended, -1)])
-    return max(itertools.accumulate(step for _, step in changes))
 
 
 async def test_lanes_stay_exact_through_kills(processes):
@@ -73,11 +61,11 @@ async def test_lanes_stay_exact_through_kills(processes):
     await check_store(store)
     async for wake, _, history in stored_runs(store):
         assert kind(history[-1]) == "WorkflowExecutionCompleted"
-        lanes[int(wake.workflow_id.partition("/")[0])][wake.workflow_id] = span(history)
+        lanes[int(wake.workflow_id.partition("/")[0])][wake.workflow_id] = laned.span(history)
     await store.close()
     assert sum(map(len, lanes.values())) == len(calls) == STARTS and len(lanes) == laned.LANES
     for lane, spans in lanes.items():
-        assert most_at_once(spans.values()) == laned.limit_of(lane)
+        assert laned.most_at_once(spans.values()) == laned.limit_of(lane)
         for first, second in itertools.permutations(spans, 2):
             assert calls[first][1] > calls[second][0] or spans[first][0] <= spans[second][0]
     assert '"level":"error"' not in "".join(
@@ -172,8 +160,8 @@ async def test_their_starts_as_holders_close_go_in_order(theirs):
     async with Worker(theirs.client, "t", registry):
         for id in ids:
             await theirs.start(id, waits=False)
-        spans = [span(await theirs.history(id)) for id in ids]
-    assert spans == sorted(spans) and most_at_once(spans) == 1
+        spans = [laned.span(await theirs.history(id)) for id in ids]
+    assert spans == sorted(spans) and laned.most_at_once(spans) == 1
 
 
 async def test_their_terminated_timed_out_and_cancelled_runs_free_their_places(theirs):
@@ -197,7 +185,7 @@ async def test_their_third_run_under_priority_waits_for_the_first_two_to_close(t
         await theirs.start(id, waits=False)
     assert await theirs.ends(*"ab") == ["Terminated", "Canceled"]
     async with Worker(theirs.client, "t", registry):
-        first, third = [span(await theirs.history(id)) for id in "ac"]
+        first, third = [laned.span(await theirs.history(id)) for id in "ac"]
     assert first[1] <= third[0] and await theirs.ends("c") == ["Completed"]
 
 
@@ -212,7 +200,7 @@ async def test_their_queue_drains_after_a_restart_between_two_steps(theirs, proc
     async with Worker(theirs.client, "t", registry):
         await theirs.client.signal_workflow("a", "", "open")
         assert await theirs.ends(*"abc") == ["Completed"] * 3
-    assert most_at_once([span(await theirs.history(id)) for id in "abc"]) == 1
+    assert laned.most_at_once([laned.span(await theirs.history(id)) for id in "abc"]) == 1
 
 
 async def test_the_commands(processes):

@@ -196,6 +196,7 @@ async def test_a_child_that_was_only_initiated_at_the_point_is_not_started_twice
     assert await child_result(server) == b"out"
 
 
+@pytest.mark.alone
 async def test_a_later_child_is_terminated_before_its_id_is_used_again(server):
     await parent_with_a_child(server)
     old = (await server.describe("child")).workflow_execution_info.workflow_execution.run_id
@@ -287,6 +288,7 @@ async def test_signals_to_an_earlier_reset_are_applied_again_too(server):
     assert await signals(server) == [b"1", b"2", b"3", b"4"]
 
 
+@pytest.mark.alone
 async def test_a_child_is_attached_before_it_gets_what_was_on_its_way(server):
     await parent_with_a_child(server)
     await server.engine.courier.stop()

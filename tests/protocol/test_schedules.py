@@ -111,6 +111,7 @@ async def test_buffer_runs_them_in_order_the_moment_one_ends(server):
     assert (await running(server), (await info(server)).skipped_runs) == ([], 2)
 
 
+@pytest.mark.alone
 async def test_concurrent_skips_at_its_limit(server):
     await create(server, policies=policies(concurrency_limit=2))
     await server.clock.advance(180)
@@ -171,6 +172,7 @@ async def test_catch_up(server, cause, policy, window, fired):
     assert await minutes(server) == [*fired, 6]
 
 
+@pytest.mark.alone
 async def test_a_year_of_missed_seconds_is_not_walked_through(server):
     await create(server, cron="@every 1s", policies=policies("SKIP_NEW", "ONE"))
     await server.restart(down_for=365 * 86400)

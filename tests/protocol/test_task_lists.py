@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from support import decisions as d
 from support.clock import settle
 from tenuto.wire import pb
@@ -50,6 +52,7 @@ async def test_a_backlog_survives_a_clock_that_was_ahead(server):
     assert sorted([int(first.activity_id), *await drain(server)]) == list(range(6))
 
 
+@pytest.mark.alone
 async def test_workers_take_turns(server):
     polls = {
         (name, n): server.begin("PollForActivityTask", task_list={"name": "tasks"}, identity=name)

@@ -144,6 +144,7 @@ async def test_a_discarded_run_has_closed_when_its_start_returns(yard):
     assert await yard.states("bd") == ["open", "open"]
 
 
+@pytest.mark.alone
 async def test_nothing_is_discarded_for_a_holder_whose_close_is_still_on_its_way(yard, monkeypatch):
     await yard.set(policy="serial_discard")
     (a,) = await yard.start("a")
@@ -465,6 +466,7 @@ async def test_under_priority_a_child_may_oust_a_stranger(world):
 
 
 @pytest.mark.parametrize("policy", [{"policy": "serial_priority"}, {"queue": 0}], ids=str)
+@pytest.mark.alone
 async def test_no_run_loses_out_to_a_holder_that_has_closed(yard, monkeypatch, policy):
     await yard.set(limit=2, **policy)
     _, b = await yard.start("ab")

@@ -95,7 +95,9 @@ class Cluster:
     async def start(self, port):
         env = Env(self._clock, random.Random(self._random.random()))
         network = Network(self.dial, lambda api, _: _Port(self.ports, api))
-        node = run_node(self._store, env, Listen("127.0.0.1", port), self._settings, network=network)
+        node = run_node(
+            self._store, env, Listen("127.0.0.1", port), self._settings, network=network
+        )
         stack = contextlib.AsyncExitStack()
         self.nodes[port] = await self._meanwhile(stack.enter_async_context(node))
         self._running[port] = stack

@@ -1,11 +1,14 @@
 """A short workflow for lanes. As a script, a client that starts many, and prints when it did."""
 
 import asyncio
+import itertools
 import json
 import sys
 import time
 
 import tenuto
+from tenuto.engine.invariants import kind
+from tenuto.wire.values import instant
 
 LANES = 100
 
@@ -22,6 +25,17 @@ async def turn() -> None:
 
 def limit_of(lane):
     return 1 + lane % 3
+
+
+def span(history):
+    """From its admission to its close."""
+    began = next(event for event in history if kind(event) == "DecisionTaskScheduled")
+    return instant(began.event_time), instant(history[-1].event_time)
+
+
+def most_at_once(spans):
+    changes = sorted(change for began, ended in spans for change in [(began, 1), (ended, -1)])
+    return max(itertools.accumulate(step for _, step in changes))
 
 
 async def start_many(name, count):

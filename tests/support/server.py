@@ -144,26 +144,29 @@ class Server:
 
 
 class Nodes(Server):
-    """Three of them. Each call goes to the next in turn."""
+    """Three of them. Each call goes `through` one, or else to the next in turn."""
+
+    def __init__(self, settings=None, beats=False):
+        super().__init__(settings)
+        self.through, self._beats = None, beats
 
     async def __aenter__(self):
-        # Tests pass whole days, and none of these nodes fails.
-        self._running.enter_context(mock.patch.multiple(steward, BEAT=DAY, _OUT_OF_TOUCH=99 * DAY))
+        if not self._beats:  # Tests pass whole days, in which none of these nodes fails.
+            rare = mock.patch.multiple(steward, BEAT=DAY, _OUT_OF_TOUCH=999 * DAY)
+            self._running.enter_context(rare)
         self.cluster = Cluster(self.store, self.clock, self._settings)
         self._running.push_async_callback(self.cluster.close)
         now, self._turns = self.clock.time, itertools.count()
-        self.clock.time -= self._EARLY  # So that tests begin at the time that they expect.
+        self.clock.time -= SECOND  # So that tests begin at the time that they expect.
         self.node, *_ = [await self.cluster.start(port) for port in (1, 2, 3)]
         await self.clock.advance((now - self.clock.time) / SECOND)
         self.engine = self.node.engine
         return self
 
-    _EARLY = SECOND
-
     @property
     def api(self):
-        ports = list(self.cluster.ports.values())
-        return ports[next(self._turns) % len(ports)].api
+        ports = self.cluster.ports
+        return ports[self.through or list(ports)[next(self._turns) % len(ports)]].api
 
 
 def story(events, after=0):

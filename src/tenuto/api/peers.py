@@ -46,6 +46,11 @@ async def revoke(call: Call, link: str) -> Empty:
     return Empty()
 
 
+async def dismiss(call: Call, link: str) -> Empty:
+    call.engine.matching.dismiss_link(link)
+    return Empty()
+
+
 async def watch(call: Call, request: calls.Watch) -> bool:
     return await call.engine.matching.watch(request)
 

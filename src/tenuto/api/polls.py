@@ -47,7 +47,11 @@ async def _poll(
     queues = [queue_name(call.domain.id, kind, name) for name in names]
     if poll.is_first and not call.caller.is_peer:
         _hurry(engine, queues[-1])
-    matching, dismissals, began = engine.matching, engine.matching.dismissals, engine.env.clock.now()
+    matching, dismissals, began = (
+        engine.matching,
+        engine.matching.dismissals,
+        engine.env.clock.now(),
+    )
     longest = hold = 0 if call.caller.is_peer else min(limits.TASK_POLL, call.timeout - SECOND)
     while True:
         try:

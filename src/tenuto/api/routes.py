@@ -202,6 +202,7 @@ PEER_ROUTES = ROUTES | {
         Route(calls.DELIVER, peers.locate, peers.deliver),
         Route(calls.PLACED, peers.locate, peers.placed),
         Route(calls.REVOKE, None, peers.revoke),
+        Route(calls.DISMISS, None, peers.dismiss),
         Route(calls.WATCH, None, peers.watch),
         Route(calls.BORROW, None, peers.borrow),
         Route(calls.HURRY, None, peers.hurry),

@@ -36,7 +36,7 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 _IN_PROCESS = "in-process/"
-_LAST_LOOK = SECOND
+_LAST_LOOK = SECOND // 3
 _NOTHING = contextlib.nullcontext()
 _SMALL = 2 * limits.KIB  # The bounds on the number of calls cover these.
 

@@ -170,6 +170,7 @@ class Engine:
                 self.courier.post(entry.key, run.run_id, run.outbox)
                 for holder in filter(None, dict.fromkeys(turn.lapsed)):
                     self.matching.dismiss_link(holder)
+                    self.tell_others(calls.DISMISS, holder)
 
         await self.runs.update(target, transition)
 

@@ -215,6 +215,7 @@ class Matching:
 
     def dismiss_link(self, holder: str) -> None:
         """Its worker has gone quiet, so its polls would only take tasks to lose them again."""
+        self.dismissals += 1
         lists = self.lists.values()
         for poll in [p for each in lists for polls in each.polls.values() for p in polls]:
             if poll.holder == holder:
