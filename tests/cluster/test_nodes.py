@@ -13,16 +13,15 @@ from tenuto.cluster import calls
 from tenuto.cluster.roster import LEASE_BEATS, Member, Roster
 from tenuto.core.letters import Letter
 from tenuto.core.state import Errand, Message, Parent
-from tenuto.store.protocol import SHARDS, shard_of
-from tenuto.wire.errors import Moved
-from tenuto.wire.messages import Poll
 from tenuto.env import SECOND, Env
 from tenuto.node.node import Listen, run_node
+from tenuto.store.protocol import SHARDS, shard_of
 from tenuto.store.sqlite import SqliteStore
 from tenuto.wire import link, methods, pb
 from tenuto.wire.address import BadAddress
-from tenuto.wire.errors import ApiError, Unavailable, Unimplemented
+from tenuto.wire.errors import ApiError, Moved, Unavailable, Unimplemented
 from tenuto.wire.link_client import LinkChannel
+from tenuto.wire.messages import Poll
 
 IDS = [f"w{n}" for n in range(12)]
 
