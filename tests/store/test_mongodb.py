@@ -254,6 +254,30 @@ async def test_a_commit_may_exceed_a_message_and_a_document_too_large_fails_alon
     assert len(await ids(store)) == 4
 
 
+async def test_history_whose_deletion_failed_is_hidden_and_goes_with_the_next(mongo, pair, caplog):
+    store, other = pair
+    epoch, db = (await acquire(store, [0]))[0], mongo.database(mongo._shared)
+    chunks = [p.Chunk(branch, n, n, b"x") for branch in "abc" for n in range(1, 200)]
+    await store.commit([Batch(0, epoch, chunks)])
+    with failing(mongo, "delete", errorCode=8):
+        await store.commit([Batch(0, epoch, [p.DeleteBranch("a")])])
+        while "left for the next deletion" not in caplog.text:
+            await asyncio.sleep(0.01)
+    assert db.history.count_documents({}) == len(chunks) and not await store.history("a", 1, 9, 9)
+    assert {chunk.branch for chunk in await stores.rows(other, p.Chunk)} == {"b", "c"}
+    await other.commit([Batch(0, (await acquire(other, [0]))[0], [p.DeleteBranch("b")])])
+    await asyncio.to_thread(mongodb.until, lambda: not db.dead_branches.find_one())
+    assert db.history.distinct("_id.branch") == ["c"]
+
+
+async def test_a_commit_too_large_for_the_cache_is_split(mongo, pair):
+    store, _ = pair
+    epoch = (await acquire(store, [0]))[0]
+    with failing(mongo, "commitTransaction", 2, errorCode=388):
+        outcomes = await store.commit([Batch(0, epoch, [put(id)]) for id in "abc"])
+    assert (outcomes, await ids(store)) == ([REFUSED, COMMITTED, COMMITTED], ["b", "c"])
+
+
 @contextlib.contextmanager
 def failing(mongo, command, times=1, **data):
     data["failCommands"] = [command]

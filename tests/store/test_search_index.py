@@ -21,7 +21,7 @@ from tenuto.store.protocol import Batch, Outcome, StoreError, acquire
 from tenuto.store.sqlite import SqliteStore
 from tenuto.wire import methods
 from tenuto.wire.attention import AskAttention, Pause
-from tenuto.wire.errors import Unavailable
+from tenuto.wire.errors import BadRequest, Unavailable
 
 SHARD = p.shard_of("d", "w", p.SHARDS)
 
@@ -281,12 +281,21 @@ async def test_searches_fail_while_another_node_leaves_the_index_behind(cluster,
     await searching.finds("a")
 
 
+async def test_a_query_beyond_the_clusters_limits_is_a_bad_request(cluster, node):
+    searching = await (await node(cluster.url)).take()
+    await searching.write(listing("a"))
+    with pytest.raises(BadRequest, match="Make the query simpler"):
+        await searching.found(Query(Test("RunID", "like", ("%a" + "_" * 40,))))
+
+
 async def test_the_commands(cluster, processes):
     def run(*words, **env):
         done = processes.run(*words, **env)
         return done.stdout + done.stderr
 
     given = {"TENUTO_SEARCH_INDEX": cluster.url.replace("//", "//me:s3cret@") + "/shop"}
+    assert "has no schema" in run("search-index", "status", "--store", "sqlite:///mistyped.db")
+    run("schema", "setup")
     assert "has no search index" in run("search-index", "status", **given)
     port = ("--port", str(processes.port))
     option = ("--search-index", given["TENUTO_SEARCH_INDEX"])

@@ -26,7 +26,7 @@ def _on_database(store: str, work: Callable[["Database", str], Awaitable[None]])
     running.run(body())
 
 
-async def _existing_version(database: "Database", where: str) -> str:
+async def existing_version(database: "Database", where: str) -> str:
     if (found := await database.schema_version()) is None:
         raise click.ClickException(f"{where} has no schema. Run `tenuto schema setup`.")
     return found
@@ -60,7 +60,7 @@ def update(store: str) -> None:
     from tenuto.store.sqlite_database import SqliteDatabase
 
     async def work(database: "Database", where: str) -> None:
-        before = found = await _existing_version(database, where)
+        before = found = await existing_version(database, where)
         for version, changes in schemas.versions(database.backend).items():
             if schemas.number(version) > schemas.number(found):
                 await database.migrate(found := version, changes)
@@ -80,7 +80,7 @@ def version(store: str) -> None:
     from tenuto.store import schema as schemas
 
     async def work(database: "Database", where: str) -> None:
-        click.echo(found := await _existing_version(database, where))
+        click.echo(found := await existing_version(database, where))
         schemas.check(database.backend, found, where)
 
     _on_database(store, work)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tenuto.cli import flags, output, running, server
+from tenuto.cli import flags, output, running, schema, server
 
 if TYPE_CHECKING:
     from tenuto.store.index.registry import Registration
@@ -24,10 +24,17 @@ async def _opened(
     store_url: str, index_url: str | None
 ) -> AsyncIterator[tuple["Store", "Registration", "SearchIndex | None"]]:
     from tenuto.env import Env
-    from tenuto.store import open_store
+    from tenuto.store import connect, open_store, urls
     from tenuto.store.index import indexed, registry
 
     async with contextlib.AsyncExitStack() as stack:
+        database = await connect(store_url, Env())
+        try:
+            await schema.existing_version(
+                database, urls.redact(store_url)
+            )  # Or it would be set up.
+        finally:
+            await database.close()
         store, index = await open_store(store_url, Env()), None
         stack.push_async_callback(store.close)
         if (found := await registry.read(store)) is None or not found.where:

@@ -4,8 +4,9 @@ A commit is one transaction, which first changes the document of each of its sha
 has its epoch. A claim changes the same document, so only one of them gets through at a time.
 """
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pymongo.asynchronous.client_session import AsyncClientSession
@@ -19,18 +20,14 @@ from pymongo.errors import (
 from tenuto.env import SECOND
 from tenuto.store.mongodb import records
 from tenuto.store.mongodb.replica_set import PATIENCE, ReplicaSet, cause
+from tenuto.store.mongodb.sweeper import Sweeper
 from tenuto.store.mongodb.writes import Operations
-from tenuto.store.protocol import Batch, Claim, DeleteBranch, Outcome
+from tenuto.store.protocol import Batch, Claim, DeleteBranch, Outcome, Write
 from tenuto.wire.limits import MIB
 
 # A duplicate key, a transaction too large for the cache, and a document too large, in its forms.
 _REFUSALS = {11000, 388, 257, 10334, 17419, 17420}
-_BRANCH_TIME = 20 * SECOND  # A branch may have 100,000 chunks to delete.
 _LONGEST = 55 * SECOND  # MongoDB ends a transaction after 60 s.
-
-
-class _Refused(Exception):
-    pass
 
 
 def _is_refusal(error: Exception) -> bool:
@@ -55,14 +52,14 @@ def _at(epochs: Iterable[tuple[int, int]]) -> dict[str, Any]:
 def _time_for(batches: Sequence[Batch]) -> int:
     writes = [write for batch in batches for write in batch.writes]
     size = sum(len(field) for write in writes for field in write if type(field) is bytes)
-    deletes = any(type(write) is DeleteBranch for write in writes)
-    work = size * SECOND // (2 * MIB) + len(writes) * SECOND // 1000 + deletes * _BRANCH_TIME
+    work = size * SECOND // (2 * MIB) + len(writes) * SECOND // 1000
     return min(PATIENCE + work, _LONGEST)
 
 
 class Committer:
-    def __init__(self, server: ReplicaSet, has_bulk_write: bool) -> None:
+    def __init__(self, server: ReplicaSet, sweeper: Sweeper, has_bulk_write: bool) -> None:
         self._server = server
+        self._sweeper = sweeper
         self._shards = server.db.shards
         self._has_bulk_write = has_bulk_write
 
@@ -88,12 +85,19 @@ class Committer:
         return _outcomes(batches, await self._server.find("shards", shards) if batches else [])
 
     async def _commit(self, batches: Sequence[Batch]) -> list[Outcome]:
-        try:
-            with self._server.trying("commit", _time_for(batches)):
-                return await self._server.transaction(lambda session: self._write(batches, session))
-        except _Refused:
-            if (half := len(batches) // 2) == 0:
-                return [Outcome.REFUSED]
+        with self._server.trying("commit", _time_for(batches)):
+            try:
+                outcomes = await self._server.transaction(functools.partial(self._write, batches))
+            except Exception as error:
+                if not _is_refusal(error):
+                    raise
+            else:
+                writes = _owned(batches, outcomes)
+                if dead := [write.branch for write in writes if type(write) is DeleteBranch]:
+                    self._sweeper.add(dead)
+                return outcomes
+        if (half := len(batches) // 2) == 0:
+            return [Outcome.REFUSED]
         return await self.commit(batches[:half]) + await self.commit(batches[half:])
 
     async def _write(self, batches: Sequence[Batch], session: AsyncClientSession) -> list[Outcome]:
@@ -102,20 +106,20 @@ class Committer:
         fence = await self._shards.update_many(ours, {"$inc": {"commits": 1}}, session=session)
         if fence.matched_count < len(epochs):
             outcomes = _outcomes(batches, await self._shards.find(ours, session=session).to_list())
-        owned = (b for b, o in zip(batches, outcomes, strict=True) if o is Outcome.COMMITTED)
-        operations = Operations(self._server.db.name, (w for b in owned for w in b.writes)).of
-        try:
-            if operations and self._has_bulk_write:
-                together = [each for group in operations.values() for each in group]
-                await self._server.client.bulk_write(together, session)
-            else:
-                for name, group in operations.items():
-                    await self._server.db[name].bulk_write(group, session=session)
-        except Exception as error:
-            if _is_refusal(error):
-                raise _Refused from None
-            raise
+        operations = Operations(self._server.db.name, _owned(batches, outcomes)).of
+        if operations and self._has_bulk_write:
+            together = [each for group in operations.values() for each in group]
+            await self._server.client.bulk_write(together, session)
+        else:
+            for name, group in operations.items():
+                await self._server.db[name].bulk_write(group, session=session)
         return outcomes
+
+
+def _owned(batches: Sequence[Batch], outcomes: list[Outcome]) -> Iterator[Write]:
+    for batch, outcome in zip(batches, outcomes, strict=True):
+        if outcome is Outcome.COMMITTED:
+            yield from batch.writes
 
 
 def _outcomes(batches: Sequence[Batch], shards: list[records.Shard]) -> list[Outcome]:

@@ -88,6 +88,10 @@ class Chunk(TypedDict):
     data: bytes
 
 
+class DeadBranch(TypedDict):
+    _id: str
+
+
 class QueuedKey(TypedDict):
     queue: str
     position: int
@@ -170,6 +174,7 @@ COLLECTIONS: dict[str, type] = {
     "runs": Run,
     "parts": Part,
     "history": Chunk,
+    "dead_branches": DeadBranch,
     "backlog": Queued,
     "listings": Listing,
     "attribute_kinds": AttributeKind,

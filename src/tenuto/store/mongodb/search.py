@@ -6,6 +6,7 @@ Names come from a fixed table or are matched as values, and no value is read as 
 import asyncio
 import contextlib
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -106,30 +107,31 @@ class Searcher:
     def __init__(self, server: ReplicaSet) -> None:
         self._server = server
         self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._shares = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(_AT_ONCE - 1))
 
     @contextlib.asynccontextmanager
     async def _reading(
-        self, timeout: int
+        self, domain_id: str, timeout: int
     ) -> AsyncIterator[tuple[AsyncCollection[Any], AsyncClientSession]]:
         clock = self._server.env.clock
         end = clock.now() + timeout
-        try:
-            await asyncio.wait_for(self._slots.acquire(), max(timeout, 1) / SECOND)
-        except TimeoutError:
-            raise SearchTimedOut from None
-        try:
-            async with self._server.snapshot("listings") as source:
-                with self._server.trying("search", max(end - clock.now(), 1)):
-                    try:
-                        yield source
-                    except (ExecutionTimeout, NetworkTimeout):
-                        raise SearchTimedOut from None
-        finally:
-            self._slots.release()
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(timeout / SECOND):
+                    await stack.enter_async_context(self._shares[domain_id])
+                    await stack.enter_async_context(self._slots)
+            except TimeoutError:
+                raise SearchTimedOut from None
+            source = await stack.enter_async_context(self._server.snapshot("listings"))
+            with self._server.trying("search", max(end - clock.now(), 1)):
+                try:
+                    yield source
+                except (ExecutionTimeout, NetworkTimeout):
+                    raise SearchTimedOut from None
 
     async def count(self, domain_id: str, query: Query, timeout: int) -> int:
         where = {"$and": [{"domain_id": domain_id}, _match(domain_id, query.filter)]}
-        async with self._reading(timeout) as (listings, session):
+        async with self._reading(domain_id, timeout) as (listings, session):
             return await listings.count_documents(where, session)
 
     async def search(
@@ -145,7 +147,7 @@ class Searcher:
             stages += [{"$set": {key: _key(query)}}, {"$match": _later(key, query, after)}]
             stages.append({"$set": {"lacks": {"$eq": ["$key", None]}}})
             order = {"lacks": 1, **order}
-        async with self._reading(timeout) as (listings, session):
+        async with self._reading(domain_id, timeout) as (listings, session):
             if key == "start_time" and not query.descending:
                 # No index has ties the other way round, but one tells where the page ends.
                 ends = listings.find({"$and": conditions}, [key], limit, 1, session=session)

@@ -17,6 +17,7 @@ from tenuto.store.mongodb import changes, records
 from tenuto.store.mongodb.commits import Committer
 from tenuto.store.mongodb.replica_set import PATIENCE, Document, ReplicaSet
 from tenuto.store.mongodb.search import Searcher, having
+from tenuto.store.mongodb.sweeper import Sweeper
 from tenuto.store.mongodb.writes import starting
 from tenuto.store.protocol import (
     BlobKey,
@@ -67,7 +68,8 @@ class MongoStore:
             Gathering(functools.partial(self._by_keys, name))
             for name in ("workflows", "requests", "runs")
         )
-        committer, searcher = Committer(server, has_bulk_write), Searcher(server)
+        self._sweeper = Sweeper(server)
+        committer, searcher = Committer(server, self._sweeper, has_bulk_write), Searcher(server)
         self.claims, self.claim, self.commit = committer.claims, committer.claim, committer.commit
         self.search, self.count = searcher.search, searcher.count
 
@@ -126,7 +128,7 @@ class MongoStore:
     async def history(self, branch: str, first_id: int, end_id: int, size: int) -> list[Chunk]:
         chunks: list[Chunk] = []
         after, count, taken = first_id - 1, _FIRST_CHUNKS, 0
-        while after + 1 < end_id:
+        while after + 1 < end_id and branch not in self._sweeper.dead:
             where = starting("last_id", after, branch=branch)
             if not (page := await self._find("history", where, -min(count, end_id - after - 1))):
                 break
@@ -254,12 +256,16 @@ class MongoStore:
     async def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
         name, rows_of = records.DUMPS[kind]
         later: Document = {}
+        dead = {d["_id"] for d in await self._find("dead_branches", {})} if kind is Chunk else None
         while documents := await self._find(name, later, -_DUMP_ROWS):
             later = {"_id": {"$gt": documents[-1]["_id"]}}
+            if dead:
+                documents = [each for each in documents if each["_id"]["branch"] not in dead]
             if rows := [row for document in documents for row in rows_of(document)]:
                 yield rows
 
     async def close(self) -> None:
+        await self._sweeper.close()
         await self._server.client.close()
 
 

@@ -109,7 +109,7 @@ class Operations:
             case p.DeleteRun(run_id):
                 self._deleted.append(run_id)
             case p.DeleteBranch(branch):
-                self._add("history", DeleteMany, starting("last_id", branch=branch))
+                self._put("dead_branches", records.DeadBranch(_id=branch))
             case _:
                 assert_never(write)
 
