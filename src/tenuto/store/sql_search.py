@@ -98,7 +98,7 @@ class Translation(abc.ABC):
 
     def count(self, query: Query) -> str:
         plan = self._plan(query.filter)
-        return f"SELECT count(*) FROM {plan.source} WHERE {_join('AND', plan.conditions)}"
+        return f"SELECT count(*) FROM {plan.source} WHERE {join('AND', plan.conditions)}"
 
     def probe(self, test: Test) -> str:
         """Counts the values that pass, as long as they are few."""
@@ -133,7 +133,7 @@ class Translation(abc.ABC):
             order = self._order(key, query.descending)
         return (
             f"SELECT {column} AS extra, l.run_id, {key} AS sort_key FROM {plan.source}"
-            f" WHERE {_join('AND', plan.conditions)}"
+            f" WHERE {join('AND', plan.conditions)}"
             f" ORDER BY {order}, {run_id} DESC LIMIT {limit:d}"
         )
 
@@ -186,7 +186,7 @@ class Translation(abc.ABC):
     def _condition(self, where: Filter) -> str:
         if isinstance(where, All | Either):
             word = "AND" if isinstance(where, All) else "OR"
-            return _join(word, [self._condition(part) for part in where.parts])
+            return join(word, [self._condition(part) for part in where.parts])
         if isinstance(where, Not):
             if where.test.operator == "exists" and where.test.name in _COLUMNS:
                 return f"{_COLUMNS[where.test.name]} IS NULL"
@@ -215,7 +215,7 @@ class Translation(abc.ABC):
             case "between":
                 return f"{column} BETWEEN {values[0]} AND {values[1]}"
             case "phrase":
-                return _join("OR", [self._contains(column, value) for value in values])
+                return join("OR", [self._contains(column, value) for value in values])
             case "=" | "<" | "<=" | ">" | ">=":
                 return f"{column} {test.operator} {values[0]}"
 
@@ -259,9 +259,9 @@ def _implied(where: Filter) -> list[Filter]:
     return [IS_OPEN if status < 0 else Test("CloseStatus", "=", (status,))]
 
 
-def _join(word: str, parts: list[str]) -> str:
+def join(word: str, parts: list[str]) -> str:
     """As a balanced tree, because SQL limits the depth of an expression."""
     if len(parts) == 1:
         return f"({parts[0]})"
     half = len(parts) // 2
-    return f"({_join(word, parts[:half])} {word} {_join(word, parts[half:])})"
+    return f"({join(word, parts[:half])} {word} {join(word, parts[half:])})"

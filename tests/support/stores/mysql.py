@@ -12,6 +12,7 @@ from support.stores.local import PASSWORD, LocalServer, program
 
 class MySql(LocalServer):
     scheme = "mysql"
+    quoting = "SET sql_mode = 'ANSI_QUOTES';"
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -38,6 +39,19 @@ class MySql(LocalServer):
 
     def create(self, database):
         self.admin(f"CREATE DATABASE {database}; GRANT ALL ON {database}.* TO tenuto")
+
+    def catalog(self, database):
+        tables = self.admin("SHOW TABLES", database)
+        return [self.admin(f"SHOW CREATE TABLE {table}", database) for (table,) in tables]
+
+    def freeze_statistics(self, database, tables):
+        for table in tables:
+            self.admin(
+                f"ALTER TABLE {table} STATS_AUTO_RECALC = 0; ANALYZE TABLE {table}", database
+            )
+
+    async def rows_read(self, store):
+        return int(self.admin("SHOW GLOBAL STATUS LIKE 'Innodb_rows_read'")[0][1])
 
 
 @contextlib.contextmanager

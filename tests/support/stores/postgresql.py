@@ -12,9 +12,22 @@ import asyncpg
 from support import stores
 from support.stores.local import PASSWORD, LocalServer, program
 
+_CATALOG = """SELECT concat_ws(' ', table_name, column_name, data_type, is_nullable, collation_name,
+        column_default, generation_expression) FROM information_schema.columns
+        WHERE table_schema = 'public'
+    UNION SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'
+    UNION SELECT concat(relname, reloptions) FROM pg_class
+        WHERE relnamespace = 'public'::regnamespace
+    ORDER BY 1
+"""
+_ROWS_READ = """SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables)
+    + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes)
+"""
+
 
 class Postgres(LocalServer):
     scheme = "postgresql"
+    quoting = ""
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -58,6 +71,22 @@ class Postgres(LocalServer):
 
     def create(self, database):
         self.admin(f"CREATE DATABASE {database} OWNER tenuto")
+
+    def catalog(self, database):
+        return self.admin(_CATALOG, database)
+
+    def freeze_statistics(self, database, tables):
+        for table in tables:
+            self.admin(f"ALTER TABLE {table} SET (autovacuum_enabled = off)", database)
+        self.admin("VACUUM ANALYZE", database)
+
+    async def rows_read(self, store):
+        """From tables and indexes, so far. A connection reports its own only now and then."""
+        for idle in store._pool._idle.values():
+            for connection in idle:
+                await connection.fetch("SELECT pg_stat_force_next_flush()")
+                await connection.fetch("SELECT 1")
+        return self.admin(_ROWS_READ, store._driver.url.database)[0][0]
 
 
 @contextlib.contextmanager

@@ -54,6 +54,15 @@ class ServerTranslation(sql_search.Translation):
         is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**63
         return super()._bind(int(value or 0) if is_whole or isinstance(value, bool) else value)
 
+    def _test(self, column: str, test: Test) -> str:
+        """With a fraction among the values, a server would compare them all as doubles."""
+        if len(test.values) < 2 or float not in map(type, test.values):
+            return super()._test(column, test)
+        if test.operator == "between":
+            low, high = map(self._bind, test.values)
+            return f"{column} >= {low} AND {column} <= {high}"
+        return sql_search.join("OR", [f"{column} = {self._bind(v)}" for v in test.values])
+
     def _matches(self, test: Test) -> int:
         return self.counts.setdefault(test, self.few)
 
