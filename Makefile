@@ -7,7 +7,10 @@ BIN := $(VENV)/bin
 # The servers of tests and benchmarks leave the web UI's usual port alone.
 export TENUTO_UI_PORT = 0
 
-.PHONY: demo test test-all lint format simulate bench bench-load chromium
+# Each has a target test-NAME, and a rule for .tools/NAME that installs its server.
+STORES := postgresql mysql
+
+.PHONY: demo test test-all $(STORES:%=test-%) lint format simulate bench bench-load chromium
 
 demo: $(VENV)/installed
 	@$(BIN)/python examples/crash_demo.py
@@ -15,13 +18,14 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q
 
-# Also the programs on Cadence's Go and Java clients, the blob stores on MinIO and Azurite, and the
-# web UI in Chromium. Missing tools come from conda-forge, Azurite from npm, and Chromium from apt.
+# Also each database, the programs on Cadence's Go and Java clients, the blob stores on MinIO and
+# Azurite, and the web UI in Chromium. Missing tools come from conda-forge, Azurite from npm, and
+# Chromium from apt.
 CONDA = micromamba create -y -q -c conda-forge -p $(CURDIR)/.tools/$(1) $(2) \
 	|| { echo "These tests need $(2), or micromamba to install it."; exit 1; }
 TOOLS := go/bin java/bin minio/bin node/bin azurite/node_modules/.bin
 test-all: export PATH := $(subst : ,:,$(TOOLS:%=$(CURDIR)/.tools/%:))$(PATH)
-test-all: test chromium
+test-all: test $(STORES:%=test-%) chromium
 	@go version 2>/dev/null | grep -qE 'go1\.(2[6-9]|[3-9][0-9])' || $(call CONDA,go,'go-nocgo>=1.26')
 	@{ javac -version && mvn -version; } >/dev/null 2>&1 || $(call CONDA,java,'openjdk>=17' maven)
 	@command -v minio >/dev/null || $(call CONDA,minio,minio-server)
@@ -29,6 +33,18 @@ test-all: test chromium
 	@command -v azurite-blob >/dev/null || npm install --prefix .tools/azurite --ignore-scripts \
 		--no-audit --no-fund --no-package-lock --loglevel=error azurite@3.35.0
 	$(BIN)/pytest -q -m clients
+
+# The store suite and the end-to-end suite on a real database. test-all runs the shorter list.
+ON_STORE = tests/store tests/protocol tests/sdk tests/processes
+test-all: ON_STORE = -k 'not starved' tests/store tests/protocol tests/processes/test_kills.py
+$(STORES:%=test-%): test-%: $(VENV)/installed-dev .tools/%
+	$(BIN)/pytest -q --store $* $(ON_STORE)
+
+.tools/postgresql:
+	$(call CONDA,postgresql,'postgresql>=16')
+
+.tools/mysql:
+	$(call CONDA,mysql,'mysql-server>=8.4')
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -51,7 +51,7 @@ async def test_each_start_and_signal_takes_effect_once_through_kills(processes):
     assert results == [ENTRIES] * WORKFLOWS
 
     await processes.end(alive["server"])
-    store = await open_store(f"sqlite:///{processes.folder}/tenuto.db", Env())
+    store = await open_store(processes.store, Env())
     await check_store(store)
     counts = collections.Counter()
     async for _, _, history in stored_runs(store):

@@ -67,7 +67,7 @@ async def test_lanes_stay_exact_through_kills(processes):
 
     await processes.end(server)
     store, lanes = (
-        await open_store(f"sqlite:///{processes.folder}/tenuto.db", Env()),
+        await open_store(processes.store, Env()),
         collections.defaultdict(dict),
     )
     await check_store(store)
@@ -78,8 +78,14 @@ async def test_lanes_stay_exact_through_kills(processes):
     assert sum(map(len, lanes.values())) == len(calls) == STARTS and len(lanes) == laned.LANES
     for lane, spans in lanes.items():
         assert most_at_once(spans.values()) == laned.limit_of(lane)
-        for first, second in itertools.permutations(spans, 2):
-            assert calls[first][1] > calls[second][0] or spans[first][0] <= spans[second][0]
+        # Whoever came first had its place by the time that a later one began.
+        held = [
+            (min([began, *(spans[o][0] for o in spans if calls[o][0] >= calls[id][1])]), ended)
+            for id, (began, ended) in spans.items()
+        ]
+        assert most_at_once(held) == laned.limit_of(lane)
+        # Of two that hold places, one may be read from a database server while the other begins.
+        assert store.is_shared or held == list(spans.values())
     assert '"level":"error"' not in "".join(
         log.read_text() for log in processes.folder.glob("*.log")
     )

@@ -27,7 +27,10 @@ from tenuto.wire import limits, methods, pb
 from tenuto.wire.errors import Unavailable
 from tenuto.wire.link_client import LinkChannel
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It uses prlimit and /proc.")
+pytestmark = [
+    pytest.mark.sqlite,
+    pytest.mark.skipif(sys.platform != "linux", reason="It uses prlimit and /proc."),
+]
 
 PAGE = 4096
 RUNS = 40

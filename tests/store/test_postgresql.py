@@ -1,6 +1,7 @@
 """PostgreSQL's own settings. `test_sql_servers.py` has what it shares with MySQL."""
 
 import contextlib
+import shutil
 import subprocess
 
 import pytest
@@ -80,8 +81,9 @@ async def test_tls_checks_the_certificate(db, opened):
     def certificate(name):
         make = [program("openssl", "postgresql"), "req", "-x509", "-newkey", "ed25519", "-noenc"]
         make += ["-subj", "/CN=db", "-addext", "subjectAltName=IP:127.0.0.1"]
-        make += ["-keyout", f"data/{name}.key", "-out", f"data/{name}.crt"]
-        subprocess.run(make, check=True, capture_output=True, **db.options)
+        make += ["-keyout", f"{name}.key", "-out", f"{name}.crt"]
+        subprocess.run(make, check=True, capture_output=True, cwd=db.data)
+        shutil.chown(db.data / f"{name}.key", db.data.owner())
         return db.data / f"{name}.crt"
 
     url = f"{db.emptied()}?sslmode=verify-full&sslrootcert="

@@ -26,8 +26,9 @@ class Processes:
         self.address = f"127.0.0.1:{self.port}"
         self.env = os.environ | {"TENUTO_ADDRESS": self.address, "PYTHONPATH": str(TESTS)}
         self.env["TENUTO_UI_PORT"] = "0"
+        self.store = f"sqlite:///{folder}/tenuto.db"
         if stores.chosen:
-            self.env["TENUTO_STORE"] = stores.chosen.emptied()
+            self.store = self.env["TENUTO_STORE"] = stores.chosen.emptied()
         self._started = []
 
     async def spawn(self, *words, until):

@@ -32,15 +32,19 @@ class Postgres(LocalServer):
     def __init__(self, folder):
         super().__init__(folder)
         self.options = {"cwd": folder}
+        server, as_other = program("postgres", "postgresql"), []
         if os.getuid() == 0:  # PostgreSQL will not run as root.
-            self.options["user"] = "nobody"
-            shutil.chown(folder, "nobody")
-        create = [program("initdb", "postgresql"), "-D", "data", "-U", "admin", "-E", "UTF8"]
-        create += ["--locale=C", "--no-sync", "-A", "trust"]
+            if subprocess.run(["test", "-x", server], user="nobody").returncode:
+                as_other = ["unshare", "--user", "--map-user=65534"]  # Only root can reach it.
+            else:
+                self.options["user"] = "nobody"
+                shutil.chown(folder, "nobody")
+        create = [*as_other, program("initdb", "postgresql"), "-D", "data", "-U", "admin"]
+        create += ["-E", "UTF8", "--locale=C", "--no-sync", "-A", "trust"]
         subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **self.options)
         rules = "host all admin 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
         (self.data / "pg_hba.conf").write_text(rules)
-        self.command = [program("postgres", "postgresql"), "-D", "data", "-k", ""]
+        self.command = [*as_other, server, "-D", "data", "-k", ""]
         self.command += ["-h", "127.0.0.1", "-p", str(self.port)]
 
     def start(self):
