@@ -62,8 +62,9 @@ SEEDS ?= 1000
 simulate: $(VENV)/installed-dev
 	@PYTHONPATH=tests $(BIN)/python -m simulator $(FIRST) $(SEEDS) $(BUG:%=--bug %) $(TRACE:%=--trace)
 
-bench: $(VENV)/installed-bench .tools/node_modules .tools/peers chromium
+bench: $(VENV)/installed-bench .tools/node_modules .tools/peers $(STORES:%=.tools/%) chromium
 	$(BIN)/python benchmarks/compare.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/stores.py
 	$(BIN)/python benchmarks/peer_go.py
 	$(BIN)/python benchmarks/wide.py
 	$(BIN)/python benchmarks/search.py

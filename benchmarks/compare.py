@@ -57,8 +57,34 @@ def measure(driver, seconds):
         "TEMPORAL_BIN": str(TOOLS / "temporal"),
         "PG_BIN": str(TOOLS),
     }
+    return figures_of(command, environment)
+
+
+def figures_of(command, environment=None):
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
     return {line["workload"]: line for line in map(json.loads, output.splitlines())}
+
+
+def median(rounds, workload, figure):
+    return statistics.median(each[workload][figure] for each in rounds)
+
+
+def print_table(rounds, ratios, workloads=FIGURES):
+    """`rounds` has, for each name, what `figures_of` gave in each round."""
+    columns = [(workload, *FIGURES[workload]) for workload in workloads]
+    print("| |", " | ".join(f"`{workload}`, {unit}" for workload, _, unit, _ in columns), "|")
+    print("| --- " * (len(columns) + 1) + "|")
+    for name, its in rounds.items():
+        figures = (median(its, workload, figure) for workload, figure, *_ in columns)
+        print(
+            f"| {name} |", " | ".join(f"{n:,.0f}" if n >= 100 else f"{n:.2g}" for n in figures), "|"
+        )
+    for name, label, peers in ratios:
+        cells = []
+        for workload, figure, _, more_is_better in columns:
+            ours, *theirs = (median(rounds[each], workload, figure) for each in (name, *peers))
+            cells.append(f"{ours / max(theirs) if more_is_better else min(theirs) / ours:.2f}x")
+        print(f"| **{name}, against {label}** |", " | ".join(cells), "|")
 
 
 def main():
@@ -73,27 +99,9 @@ def main():
             print(f"Round {number} of {args.rounds}: {name}", file=sys.stderr)
             rounds[name].append(measure(driver, args.seconds))
 
-    def median(name, workload, figure):
-        return statistics.median(each[workload][figure] for each in rounds[name])
-
-    print("| |", " | ".join(f"`{key}`, {unit}" for key, (_, unit, _) in FIGURES.items()), "|")
-    print("| --- " * (len(FIGURES) + 1) + "|")
-    for name in DRIVERS:
-        figures = (median(name, workload, figure) for workload, (figure, *_) in FIGURES.items())
-        print(
-            f"| {name} |", " | ".join(f"{n:,.0f}" if n >= 100 else f"{n:.2g}" for n in figures), "|"
-        )
-    for name, label, peers in RATIOS:
-        cells = []
-        for workload, (figure, _, more_is_better) in FIGURES.items():
-            ours, theirs = (
-                median(name, workload, figure),
-                [median(p, workload, figure) for p in peers],
-            )
-            cells.append(f"{ours / max(theirs) if more_is_better else min(theirs) / ours:.2f}x")
-        print(f"| **{name}, against {label}** |", " | ".join(cells), "|")
+    print_table(rounds, RATIOS)
     ready, memory = (
-        median("Tenuto, local activities", "idle", f) for f in ("ready_s", "server_rss_mib")
+        median(rounds["Tenuto, local activities"], "idle", f) for f in ("ready_s", "server_rss_mib")
     )
     print(f"\nTenuto's server is ready in {ready:.2f} s, and takes {memory:.0f} MiB when idle.")
 

@@ -17,7 +17,7 @@ QUIET = ["--log-level", "warning"]
 
 @contextlib.asynccontextmanager
 async def start(args, data_dir):
-    store = f"sqlite:///{data_dir / 'tenuto.db'}"
+    store = args.store or f"sqlite:///{data_dir / 'tenuto.db'}"
     async with contextlib.AsyncExitStack() as stack:
         began, server_pid = time.monotonic(), None
         if args.embedded:
@@ -47,4 +47,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--local", action="store_true", help="use local activities")
     parser.add_argument("--embedded", action="store_true", help="run all three in this process")
+    parser.add_argument("--store", help="the URL of an empty store; by default a SQLite file")
     load.main("tenuto", start, parser)

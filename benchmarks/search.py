@@ -43,9 +43,9 @@ async def fill(url, count):
     store = await open_store(url, env)
     epoch = (await acquire(store, [0]))[0]
     first = (env.clock.now() - count * SECOND) * 1000
-    for low in range(0, count, 10_000):
+    for low in range(0, count, 2000):
         writes = []
-        for n in range(low, min(low + 10_000, count)):
+        for n in range(low, min(low + 2000, count)):
             run_id, at = env.new_id(), first + n * 10**9
             status = None if n % 100 == 0 else 1 if n % 997 == 0 else 0
             values = {"CustomKeywordField": f"region-{n % 4}", "CustomIntField": n}
@@ -101,7 +101,7 @@ async def measure(client, page_size):
 
 
 async def main(args, folder):
-    url = f"sqlite:///{folder}/tenuto.db"
+    url = args.store or f"sqlite:///{folder}/tenuto.db"
     await fill(url, args.runs)
     async with rig.running(url) as running:
         with running.worker():
@@ -112,6 +112,7 @@ async def main(args, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--store", help="the URL of an empty store; by default a SQLite file")
     parser.add_argument("--runs", type=int, default=1_000_000)
     parser.add_argument("--page-size", type=int, default=1000)
     with tempfile.TemporaryDirectory() as scratch:

@@ -98,7 +98,10 @@ def running(folder):
     server = Postgres(folder)
     try:
         server.start()
-        server.admin(f"SET scram_iterations = 1; CREATE USER tenuto PASSWORD '{PASSWORD}'")
+        quick = (
+            "SELECT set_config(name, '1', false) FROM pg_settings WHERE name = 'scram_iterations'"
+        )
+        server.admin(f"BEGIN; {quick}; CREATE USER tenuto PASSWORD '{PASSWORD}'; COMMIT")
         yield server
     finally:
         if server.process and server.process.poll() is None:
