@@ -12,22 +12,39 @@ import asyncpg
 from support import stores
 from support.stores.local import PASSWORD, LocalServer, program
 
+_CATALOG = """SELECT concat_ws(' ', table_name, column_name, data_type, is_nullable, collation_name,
+        column_default, generation_expression) FROM information_schema.columns
+        WHERE table_schema = 'public'
+    UNION SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'
+    UNION SELECT concat(relname, reloptions) FROM pg_class
+        WHERE relnamespace = 'public'::regnamespace
+    ORDER BY 1
+"""
+_ROWS_READ = """SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables)
+    + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes)
+"""
+
 
 class Postgres(LocalServer):
     scheme = "postgresql"
+    quoting = ""
 
     def __init__(self, folder):
         super().__init__(folder)
         self.options = {"cwd": folder}
+        server, as_other = program("postgres", "postgresql"), []
         if os.getuid() == 0:  # PostgreSQL will not run as root.
-            self.options["user"] = "nobody"
-            shutil.chown(folder, "nobody")
-        create = [program("initdb", "postgresql"), "-D", "data", "-U", "admin", "-E", "UTF8"]
-        create += ["--locale=C", "--no-sync", "-A", "trust"]
+            if subprocess.run(["test", "-x", server], user="nobody").returncode:
+                as_other = ["unshare", "--user", "--map-user=65534"]  # Only root can reach it.
+            else:
+                self.options["user"] = "nobody"
+                shutil.chown(folder, "nobody")
+        create = [*as_other, program("initdb", "postgresql"), "-D", "data", "-U", "admin"]
+        create += ["-E", "UTF8", "--locale=C", "--no-sync", "-A", "trust"]
         subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **self.options)
         rules = "host all admin 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
         (self.data / "pg_hba.conf").write_text(rules)
-        self.command = [program("postgres", "postgresql"), "-D", "data", "-k", ""]
+        self.command = [*as_other, server, "-D", "data", "-k", ""]
         self.command += ["-h", "127.0.0.1", "-p", str(self.port)]
 
     def start(self):
@@ -59,13 +76,32 @@ class Postgres(LocalServer):
     def create(self, database):
         self.admin(f"CREATE DATABASE {database} OWNER tenuto")
 
+    def catalog(self, database):
+        return self.admin(_CATALOG, database)
+
+    def freeze_statistics(self, database, tables):
+        for table in tables:
+            self.admin(f"ALTER TABLE {table} SET (autovacuum_enabled = off)", database)
+        self.admin("VACUUM ANALYZE", database)
+
+    async def rows_read(self, store):
+        """From tables and indexes, so far. A connection reports its own only now and then."""
+        for idle in store._pool._idle.values():
+            for connection in idle:
+                await connection.fetch("SELECT pg_stat_force_next_flush()")
+                await connection.fetch("SELECT 1")
+        return self.admin(_ROWS_READ, store._driver.url.database)[0][0]
+
 
 @contextlib.contextmanager
 def running(folder):
     server = Postgres(folder)
     try:
         server.start()
-        server.admin(f"SET scram_iterations = 1; CREATE USER tenuto PASSWORD '{PASSWORD}'")
+        quick = (
+            "SELECT set_config(name, '1', false) FROM pg_settings WHERE name = 'scram_iterations'"
+        )
+        server.admin(f"BEGIN; {quick}; CREATE USER tenuto PASSWORD '{PASSWORD}'; COMMIT")
         yield server
     finally:
         if server.process and server.process.poll() is None:
