@@ -10,7 +10,7 @@ export TENUTO_UI_PORT = 0
 # Each has a target test-NAME, and a rule for .tools/NAME that installs its server.
 STORES := postgresql mysql
 
-.PHONY: demo test test-all $(STORES:%=test-%) lint format simulate bench bench-load chromium
+.PHONY: demo test test-all test-cluster $(STORES:%=test-%) lint format simulate bench bench-load chromium
 
 demo: $(VENV)/installed
 	@$(BIN)/python examples/crash_demo.py
@@ -39,6 +39,11 @@ ON_STORE = tests/store tests/protocol tests/sdk tests/processes
 test-all: ON_STORE = -k 'not starved' tests/store tests/protocol tests/processes/test_kills.py
 $(STORES:%=test-%): test-%: $(VENV)/installed-dev .tools/%
 	$(BIN)/pytest -q --store $* $(ON_STORE)
+
+# The end-to-end suite on three nodes in one process, and then real nodes under faults.
+test-cluster: $(VENV)/installed-dev .tools/postgresql
+	$(BIN)/pytest -q --nodes -k 'cached and not megabytes' tests/protocol tests/sdk
+	$(BIN)/pytest -q --store postgresql tests/cluster/test_drill.py
 
 .tools/postgresql:
 	$(call CONDA,postgresql,'postgresql>=16')

@@ -12,7 +12,6 @@ import uvloop
 
 import load
 import rig
-import tenuto
 import workloads
 from support import stores
 from support.drill import FAULTS, Drill
@@ -35,7 +34,9 @@ async def median_ms(call, count=300):
 
 async def ids_on(node):
     ids = (f"run-{n}" for n in itertools.count())
-    domain = await node.client.call(methods.DESCRIBE_DOMAIN, pb.DescribeDomainRequest(name="default"))
+    domain = await node.client.call(
+        methods.DESCRIBE_DOMAIN, pb.DescribeDomainRequest(name="default")
+    )
     found = await node.client.call(methods.NODES, Empty())
     shards = next(each.shards for each in found if each.address == node.address)
     return (id for id in ids if shard_of(domain.domain.id, id, SHARDS) in shards)
@@ -48,7 +49,9 @@ async def forwarding(url):
         idle = [next(ids) for _ in range(64)]
         for id in idle:
             await owner.client.start(workloads.Counter.run.options(id=id, task_list="nobody"))
-        print("| Through | Describe, ms | Signal, ms | CPU of both nodes for a signal, µs |", end="")
+        print(
+            "| Through | Describe, ms | Signal, ms | CPU of both nodes for a signal, µs |", end=""
+        )
         print(" 3 local activities, ms | 3 task activities, ms |\n" + "| --- " * 6 + "|")
         for name, node in (("The run's node", owner), ("Another", other)):
             handles = [node.client.handle(workloads.Counter.run.options(id=id)) for id in idle]
@@ -63,7 +66,10 @@ async def forwarding(url):
                 flow = workloads.chain.options(id=next(ids))
                 assert await node.client.execute(flow, 3, local) == 6
 
-            figures = [await median_ms(lambda n, h=handles: h[0].describe()), await median_ms(signal)]
+            figures = [
+                await median_ms(lambda n, h=handles: h[0].describe()),
+                await median_ms(signal),
+            ]
             before = cpu()
             await rig.repeat(signal, CALLS)
             figures.append((cpu() - before) * 1000 / CALLS)
@@ -75,7 +81,10 @@ async def forwarding(url):
 
 async def faults(database):
     print("\n| Fault | The longest that a workflow took, s |\n| --- | --- |")
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Processes(Path(folder))) as own:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Processes(Path(folder))) as own,
+    ):
         own.env["TENUTO_STORE"] = database.fresh()
         async with Drill(own, database).running() as drill:
             for fault in FAULTS:

@@ -114,7 +114,9 @@ def main():
         median(rounds["Tenuto, local activities"], "idle", figure)
         for figure in ("ready_s", "server_rss_mib", "server_core")
     )
-    print(f"\nTenuto is ready in {ready:.2f} s. Idle, it has {memory:.0f} MiB, {core:.2%} of a core.")
+    print(
+        f"\nTenuto is ready in {ready:.2f} s. Idle, it has {memory:.0f} MiB, {core:.2%} of a core."
+    )
     if args.chart:
         chart.draw(
             args.chart,

@@ -69,6 +69,7 @@ def test_the_cluster(cli):
     cli("adm cl asa --search_attr_key FloorID --search_attr_type 2")
     assert cli.json("cluster get-search-attr")[0][f"Floor{cli.id}"] == "int"
     assert "sqlite" in cli("admin cluster describe", CADENCE_CLI_TRANSPORT_PROTOCOL="grpc")
+    assert "serving" in cli("cluster health") and cli.json("cluster nodes") == []
     assert "CADENCE_CLI_JWT" in cli.fails("cl get-search-attr", CADENCE_CLI_JWT="abc")
 
 

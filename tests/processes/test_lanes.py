@@ -1,7 +1,6 @@
 import asyncio
 import collections
 import contextlib
-import itertools
 import json
 import subprocess
 import sys

@@ -49,6 +49,13 @@ def test_values_follow_their_annotations():
     assert ORDER.decode_arguments(data) == ([lines, Customer(Name="é"), "none"], {"rush": True})
 
 
+def test_an_object_is_any_json():
+    assert payloads.decode(b'{"a": [1], "b": null}', dict[str, object], "x") == {
+        "a": [1],
+        "b": None,
+    }
+
+
 @given(st.tuples(JSON, JSON, JSON))
 def test_cadences_python_client_reads_our_arguments_and_we_read_its(values):
     theirs = DefaultDataConverter()

@@ -158,6 +158,8 @@ class Drill:
 
     async def _check_the_end(self):
         await asyncio.gather(*(handle.result() for _, handle in self._laned))
+        listed = await asyncio.to_thread(self._processes.run, "cluster", "nodes")
+        assert listed.stdout.count(" serving ") == 3, listed
         for node in self.nodes:
             assert await self._processes.end(node.process, signal.SIGTERM) == 0
         store = await open_store(self._processes.env["TENUTO_STORE"], Env())

@@ -5,6 +5,7 @@ from typing import Any
 from tenuto.api.call import Call
 from tenuto.store.index import indexed
 from tenuto.wire import admin, pb
+from tenuto.wire.messages import Empty, NodeInfo
 
 _VERSIONS = {"go_sdk": "1.7.0", "java_sdk": "1.5.0"}  # The newest feature versions that we know.
 
@@ -14,6 +15,27 @@ async def health(call: Call, _: pb.HealthRequest) -> pb.HealthResponse:
     if not call.engine.commits.is_sound or (steward and not steward.is_serving):
         return pb.HealthResponse(ok=False, message="WarmingUp")
     return pb.HealthResponse(ok=True, message="OK")
+
+
+async def nodes(call: Call, _: Empty) -> list[NodeInfo]:
+    """Empty for a server that is alone on its store."""
+    steward, peers = call.engine.steward, call.engine.peers
+    if steward is None or peers is None:
+        return []
+    await steward.look()
+    roster = steward.roster
+    return [
+        NodeInfo(
+            member.address,
+            "serving"
+            if node in roster.serving
+            else "cut off"
+            if member.is_ready
+            else "joining or leaving",
+            [shard for shard, claim in peers.claims.items() if claim.owner == node],
+        )
+        for node, member in roster.alive.items()
+    ]
 
 
 async def info(_call: Call, _: pb.GetClusterInfoRequest) -> pb.GetClusterInfoResponse:

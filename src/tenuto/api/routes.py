@@ -153,6 +153,7 @@ _ROUTES = [
     *_reports("RecordActivityTaskHeartbeat", activities.heartbeat),
     Route(admin.ADD_SEARCH_ATTRIBUTE, None, search.add_attributes),
     Route(admin.DESCRIBE_CLUSTER, None, cluster.describe),
+    Route(methods.NODES, None, cluster.nodes),
     Route(methods.SET_LANE, _domain, lanes.set_policy),
     Route(methods.DESCRIBE_LANE, _domain, lanes.describe),
     Route(methods.LIST_LANES, _domain, lanes.list_all),

@@ -27,6 +27,8 @@ def _dump_model(value: Any) -> Any:
 
 
 def _load_model(kind: Any, value: Any) -> Any:
+    if kind is object:
+        return value
     if hasattr(kind, "model_validate_json"):
         return kind.model_validate_json(msgspec.json.encode(value))
     raise TypeError(f"{kind!r} cannot be read from JSON")

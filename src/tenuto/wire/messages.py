@@ -123,6 +123,12 @@ class BlobChunk(Record):
     data: Annotated[bytes, Meta(max_length=limits.BLOB_CHUNK_BYTES)] = b""
 
 
+class NodeInfo(Record):
+    address: str
+    state: Literal["serving", "joining or leaving", "cut off"]
+    shards: list[int]
+
+
 class Tokens(Record):
     tokens: list[bytes]
 

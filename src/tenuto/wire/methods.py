@@ -114,6 +114,9 @@ LIST_LANES: Method[lanes.AskLanes, list[lanes.LaneInfo]] = _ours(
 PREVIEW_RESET: Method[pb.ResetWorkflowExecutionRequest, list[messages.Repeat]] = _ours(
     "PreviewReset", pb.ResetWorkflowExecutionRequest, list[messages.Repeat]
 )
+NODES: Method[messages.Empty, list[messages.NodeInfo]] = _ours(
+    "Nodes", messages.Empty, list[messages.NodeInfo]
+)
 PAUSE: Method[attention.Pause, messages.Empty] = _ours("Pause", attention.Pause, messages.Empty)
 ATTENTION: Method[attention.AskAttention, attention.Attention] = _ours(
     "Attention", attention.AskAttention, attention.Attention
