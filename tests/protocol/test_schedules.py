@@ -37,8 +37,11 @@ async def info(server):
 
 
 async def started(server, where=""):
-    query = f"CadenceScheduleID = 's' {where} ORDER BY CadenceScheduleTime"
-    return (await server.call("ListWorkflowExecutions", query=query)).executions
+    page = await server.call("ListWorkflowExecutions", query=f"CadenceScheduleID = 's' {where}")
+    return sorted(
+        page.executions,
+        key=lambda run: run.search_attributes.indexed_fields["CadenceScheduleTime"].data,
+    )
 
 
 async def minutes(server, where=""):

@@ -20,6 +20,7 @@ from tenuto.cli import (
     schema,
     search_index,
     server,
+    store,
     tasklist,
     values,
     worker,
@@ -162,4 +163,5 @@ root.add_command(cluster.cluster)
 root.add_command(search_index.search_index)
 root.add_command(admin.admin)
 root.add_command(schema.schema)
+root.add_command(store.store)
 root.add_command(completion.completion)

@@ -9,6 +9,9 @@ from tenuto.store.protocol import Database, Store, StoreError
 from tenuto.store.sqlite import SqliteStore
 from tenuto.store.sqlite_database import SqliteDatabase
 
+HALF_COPIED = "half-copied"
+"""The note that a copy leaves in its target until it has been verified."""
+
 _SQLITE = "sqlite:///"
 
 # By scheme. Each name is that of an extra, a schema, and a module here with a `connect`.
@@ -49,15 +52,25 @@ async def connect(url: str, env: Env) -> Database:
 
 async def open_store(url: str, env: Env, search_index: str | None = None) -> Store:
     """Open a store, and set it up if it is empty. Raises `StoreError`."""
-    store = await _open(url, env)
+    store = await open_unchecked(url, env)
     try:
+        await check_whole(store, url)
         return await indexed.attach(store, env, search_index)
     except BaseException:
         await store.close()
         raise
 
 
-async def _open(url: str, env: Env) -> Store:
+async def check_whole(store: Store, url: str) -> None:
+    if await store.notes(HALF_COPIED):
+        raise StoreError(
+            f"{urls.redact(url)} holds a copy that has not finished. Wait for "
+            "`tenuto store copy`, or run it again."
+        )
+
+
+async def open_unchecked(url: str, env: Env) -> Store:
+    """The store without its search index, and even if it holds half a copy."""
     if path := _sqlite_path(url):
         return SqliteStore(path, env)  # It looks at the schema and sets it up under one lock.
     database = await connect(url, env)

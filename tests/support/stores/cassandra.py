@@ -28,7 +28,7 @@ java.base/java.util.concurrent.atomic java.base/jdk.internal.misc java.base/jdk.
 java.base/sun.nio.ch java.management/com.sun.jmx.remote.security java.rmi/sun.rmi.registry
 java.rmi/sun.rmi.server java.sql/java.sql jdk.management/com.sun.management.internal"""
 _PROPERTIES = """skip_wait_for_gossip_to_settle=0 ring_delay_ms=0 superuser_setup_delay_ms=0
-auth_bcrypt_gensalt_log2_rounds=4 unsafesystem=true test.flush_local_schema_changes=false"""
+auth_bcrypt_gensalt_log2_rounds=4"""
 _LOGBACK = """<configuration><appender name="out" class="ch.qos.logback.core.ConsoleAppender">
 <encoder><pattern>%d %level %logger{0} %msg%n</pattern></encoder></appender>
 <root level="INFO"><appender-ref ref="out"/></root></configuration>"""
@@ -59,7 +59,9 @@ class Node:
             "auto_bootstrap": False,
             "auto_snapshot": False,
             "commitlog_sync": "batch",
+            **{f"{kind}_request_timeout": "20s" for kind in ("read", "range", "write")},
             "authenticator": "PasswordAuthenticator",
+            "tombstone_failure_threshold": 1000,  # A hundredth of the usual, so tests can reach it.
         }
         folder.mkdir(exist_ok=True)
         (folder / "cassandra.yaml").write_text(json.dumps(defaults | settings))

@@ -11,18 +11,9 @@ from tenuto.search.query import All, Either, Filter, Not, Query, Test
 from tenuto.store.cassandra import indexes, layout
 from tenuto.store.cassandra.indexes import FIRST, LAST, WHOLE, Index, Indexes, Point
 from tenuto.store.cassandra.session import Session
-from tenuto.store.protocol import Found, Listing, NeedsSearchIndex, Place, SearchTimedOut
+from tenuto.store.protocol import LISTED, Found, Listing, NeedsSearchIndex, Place, SearchTimedOut
 from tenuto.wire import limits
 
-_COLUMNS = {
-    "RunID": "run_id",
-    "WorkflowID": "workflow_id",
-    "WorkflowType": "workflow_type",
-    "TaskList": "task_list",
-    "CloseStatus": "close_status",
-    "CloseTime": "close_time",
-    "StartTime": "start_time",
-}
 _NAMES = ("RunID", "WorkflowID", "WorkflowType")
 _BY_RARITY = ("RunID", "WorkflowID", *layout.INDEXED, "CloseStatus", "WorkflowType")
 _COMPARISONS = {
@@ -54,7 +45,7 @@ def _is_served(where: Filter) -> bool:
             return len(parts) <= _CHOICES and all(_is_equality(part, _NAMES) for part in parts)
         case Test("StartTime", comparison):
             return comparison in _COMPARISONS
-    return _is_closed(where) or _is_equality(where, (*_BY_RARITY, "TaskList"))
+    return _is_closed(where) or _is_equality(where, (*_BY_RARITY, "TaskList", "ExecutionStatus"))
 
 
 def _passes(where: Filter, listing: Listing, keys: layout.Keys) -> bool:
@@ -65,9 +56,9 @@ def _passes(where: Filter, listing: Listing, keys: layout.Keys) -> bool:
             return any(_passes(part, listing, keys) for part in parts)
         case Not(test):
             return not _passes(test, listing, keys)
-    if where.name not in _COLUMNS:
+    if where.name not in LISTED:
         return any(each[:2] == (where.name, *where.values) for each in keys.attributes)
-    value, compare = getattr(listing, _COLUMNS[where.name]), _COMPARISONS[where.operator]
+    value, compare = getattr(listing, LISTED[where.name]), _COMPARISONS[where.operator]
     return value is not None and compare(value, *where.values)  # type: ignore[operator]
 
 
@@ -150,13 +141,13 @@ class Searcher:
                 found[listing.start_time, listing.run_id] = listing
                 if count == limit or room <= 0:  # This one only shows that there are more.
                     break
-                count, room = count + 1, room - _size(listing)
+                count, room = count + 1, room - listing.size
         page: list[Listing] = []
         for point in sorted(found, reverse=True):
             if page and (len(page) == limit or size <= 0):
                 return Found(page, Place(page[-1].start_time, page[-1].run_id))
             page.append(found[point])
-            size -= _size(page[-1])
+            size -= page[-1].size
         return Found(page, None)
 
     async def count(self, domain_id: str, query: Query, timeout: int) -> int:
@@ -214,7 +205,3 @@ def _has(source: Index | str, listing: Listing) -> bool:
         indexes.runs(listing.domain_id, "WorkflowID", listing.workflow_id),
         indexes.runs(listing.domain_id, "WorkflowType", listing.workflow_type),
     )
-
-
-def _size(listing: Listing) -> int:
-    return len(listing.summary) + len(listing.details)
