@@ -36,7 +36,8 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     except (BadRequest, NeedsSearchIndex) as error:
-        if item.config.getoption("store") == "cassandra" and "--search-index" in str(error):
+        is_bare = item.config.getoption("store") == "cassandra" and not stores.index
+        if is_bare and "This query needs a search index" in str(error):
             pytest.skip("It needs a search index.")
         raise
 

@@ -6,6 +6,7 @@ import cadence.api.v1
 import pytest
 
 from support import decisions as d
+from support import stores
 from tenuto.api.routes import ROUTES
 from tenuto.wire import pb
 from tenuto.wire.errors import BadRequest
@@ -102,6 +103,7 @@ async def test_a_global_domain_fails_over_only_to_this_cluster(server):
 async def test_the_cluster_tells_cadence_web_that_it_can_search(server):
     described = await server.call("DescribeCluster")
     (feature,) = described.persistence_info["visibilityStore"].features
-    assert (feature.key, feature.enabled) == ("advancedVisibilityEnabled", True)
+    can_search = server.store.backend != "cassandra" or bool(stores.index)
+    assert (feature.key, feature.enabled) == ("advancedVisibilityEnabled", can_search)
     assert await server.call("Health") == pb.HealthResponse(ok=True, message="OK")
     assert (await server.call("GetClusterInfo")).supported_client_versions.go_sdk == "1.7.0"

@@ -35,7 +35,7 @@ class Skewed(SystemClock):
 async def node():
     """Opens another store on the same keyspace."""
     async with contextlib.AsyncExitStack() as stack:
-        shared = stores.chosen.emptied()
+        shared = stores.chosen.emptied(of_tombstones=True)  # They would beat a slow clock.
 
         async def another(url=shared, skew=0):
             store = await open_unchecked(url, Env(Skewed(skew)))

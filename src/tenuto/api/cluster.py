@@ -22,8 +22,10 @@ async def info(_call: Call, _: pb.GetClusterInfoRequest) -> pb.GetClusterInfoRes
 async def describe(call: Call, _: Any) -> Any:
     """cadence-web offers its search only if it finds this feature."""
     backend = {"backend": call.engine.store.backend}
-    search = {"features": [{"key": "advancedVisibilityEnabled", "enabled": True}]}
-    if index := await indexed.describe(call.engine.store, call.engine.env):
+    index = await indexed.describe(call.engine.store, call.engine.env)
+    has_queries = bool(index) or call.engine.store.backend != "cassandra"
+    search = {"features": [{"key": "advancedVisibilityEnabled", "enabled": has_queries}]}
+    if index:
         search["settings"] = [{"key": "Search index", "value": index}]
     return admin.DescribeClusterResponse(
         supported_client_versions=_VERSIONS,

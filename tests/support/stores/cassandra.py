@@ -128,12 +128,16 @@ class Server(Node):
     def fresh(self):
         return self.url(f"fresh{next(self._numbers)}")
 
-    def emptied(self):
+    def emptied(self, of_tombstones=False):
+        """A truncation is slow, so as a rule it is spared a table that shows no rows."""
         if self._shared is None:
             stores._wait(_set_up(self.url("shared")))
             query = "SELECT table_name FROM system_schema.tables WHERE keyspace_name = 'shared'"
             self._shared = [name for (name,) in self.cql.execute(query)]
         tables = [name for name in self._shared if name != "tenuto_registers"]
+        if not of_tombstones:
+            looks = {t: self.cql.execute_async(f"SELECT * FROM shared.{t} LIMIT 1") for t in tables}
+            tables = [table for table, look in looks.items() if look.result().one()]
         changes = [f"TRUNCATE shared.{t}" for t in tables]
         changes.append(
             "DELETE FROM shared.tenuto_registers"

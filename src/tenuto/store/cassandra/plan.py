@@ -16,6 +16,7 @@ from tenuto.store.cassandra.session import Session, each
 from tenuto.wire import lanes
 
 _KEYED = (p.PutRun, p.DeleteRun, p.Listing, p.UpdateListing, p.ClearAttributes, p.PutAttribute)
+_ORDER: dict[type, int] = {p.ClearAttributes: 0, p.DeleteRun: 2}  # Within a batch. The rest are 1.
 _CHANGING = len(p.UpdateListing._fields)
 
 
@@ -41,7 +42,7 @@ def _fits(mutation: Mutation) -> bool:
     return keys <= KEY_BYTES
 
 
-def _is_text(run_id: str) -> bool:
+def _is_key(run_id: str) -> bool:
     try:
         return len(key(run_id).encode()) <= KEY_BYTES
     except UnicodeError:
@@ -63,7 +64,7 @@ class Plan:
     async def __call__(self, batches: Sequence[p.Batch], stamp: int) -> list[list[Mutation] | None]:
         self._stamp, self._keys, self._taken = stamp, {}, {}
         writes = [w for batch in batches for w in batch.writes if isinstance(w, _KEYED)]
-        if run_ids := set(filter(_is_text, {write.run_id for write in writes})):
+        if run_ids := set(filter(_is_key, {write.run_id for write in writes})):
             found = await layout.read(self._session, run_ids, layout.KEYS)
             self._keys = {id: layout.decode_keys(own[layout.KEYS]) for id, own in found.items()}
         if deleted := list({w.run_id for w in writes if type(w) is p.DeleteRun} & run_ids):
@@ -152,9 +153,9 @@ class Plan:
                     yield records.put("runs", id, layout.CHANGING, changing, stamp)
             case p.ClearAttributes(run_id):
                 keys(run_id).attributes = ()
-            case p.PutAttribute(run_id, name, value):
-                value = int(value) if isinstance(value, bool) else value
-                keys(run_id).attributes += ((name, value, *write[3:]),)
+            case p.PutAttribute(run_id, name):
+                plain = int(write.value) if isinstance(write.value, bool) else write.value
+                keys(run_id).attributes += ((name, plain, *write[3:]),)
             case _:
                 assert_never(write)
 
@@ -175,6 +176,3 @@ class Plan:
     def _remove(self, index: Index, position: int, run_id: str) -> Mutation:
         self.thinned.add((index, index.bucket(position)))
         return indexes.remove(index, position, run_id, self._stamp)
-
-
-_ORDER: dict[type, int] = {p.ClearAttributes: 0, p.DeleteRun: 2}
