@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 export TENUTO_UI_PORT = 0
 
 # Each has a target test-NAME, and a rule for .tools/NAME that installs its server.
-STORES := postgresql mysql
+STORES := postgresql mysql cassandra
 
 .PHONY: demo test test-all $(STORES:%=test-%) lint format simulate bench bench-load chromium
 
@@ -37,14 +37,26 @@ test-all: test $(STORES:%=test-%) chromium
 # The store suite and the end-to-end suite on a real database. test-all runs the shorter list.
 ON_STORE = tests/store tests/protocol tests/sdk tests/processes
 test-all: ON_STORE = -k 'not starved' tests/store tests/protocol tests/processes/test_kills.py
+test-all: ON_cassandra = -k 'not starved and not three_replicas' tests/store \
+	$(patsubst %,tests/protocol/test_%.py,attention search timers) tests/processes/test_kills.py
 $(STORES:%=test-%): test-%: $(VENV)/installed-dev .tools/%
-	$(BIN)/pytest -q --store $* $(ON_STORE)
+	$(BIN)/pytest -q --store $* $(or $(ON_$*),$(ON_STORE))
 
 .tools/postgresql:
 	$(call CONDA,postgresql,'postgresql>=16')
 
 .tools/mysql:
 	$(call CONDA,mysql,'mysql-server>=8.4')
+
+# Cassandra 5 does not run on a later JDK.
+.tools/java17:
+	$(call CONDA,java17,openjdk=17 maven)
+
+.tools/cassandra: | .tools/java17
+	JAVA_HOME=$(CURDIR)/.tools/java17/lib/jvm .tools/java17/bin/mvn -q -B \
+		-f tests/support/stores/cassandra-pom.xml -DoutputDirectory=$(CURDIR)/$@.partial \
+		org.apache.maven.plugins:maven-dependency-plugin:3.7.0:copy-dependencies
+	mv $@.partial $@
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -1,24 +1,21 @@
-"""Apache Cassandra, from the jars that `make test-cassandra` fetches. It needs a JDK 11 or 17."""
+"""Apache Cassandra, from the jars that `make test-cassandra` fetches."""
 
 import contextlib
 import itertools
 import json
-import os
-import shutil
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import Cluster, NoHostAvailable
 
 from support import stores
 from support.processes import free_port
+from support.stores.local import TOOLS, program
 from tenuto.env import Env
 from tenuto.store import open_store
 
-TOOLS = Path(__file__).parents[3] / ".tools"
 START_SECONDS = 180
 USER = PASSWORD = "cassandra"  # The account that a new cluster has.
 
@@ -69,10 +66,11 @@ class Node:
         self.log = folder / "log"
 
     def spawn(self):
-        jars = Path(os.environ.get("TENUTO_TEST_CASSANDRA", TOOLS / "cassandra"))
+        jars = TOOLS / "cassandra"
+        assert jars.exists(), "Cassandra is not installed. Run `make test-cassandra`."
         (agent,) = jars.glob("jamm-*.jar")
         words = [
-            shutil.which("java", path=TOOLS / "java17/bin") or "java",
+            program("java", "java17"),
             *("-Xmx1g", "-Xms1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
             *(f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED.split()),
             *(f"-Dcassandra.{each}" for each in _PROPERTIES.split()),
