@@ -52,6 +52,7 @@ async def test_a_database_that_is_read_only_or_not_unicode_is_refused(db, opened
 
 
 async def test_a_schema_of_its_own_shares_a_database_whatever_its_collation(db, opened):
+    db.needs(15)
     locale = "LOCALE_PROVIDER icu ICU_LOCALE 'en' TEMPLATE template0"
     db.admin(f"CREATE DATABASE shop {locale}")
     db.admin("CREATE TABLE runs (id int)", "shop")

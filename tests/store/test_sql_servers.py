@@ -3,8 +3,11 @@
 import asyncio
 import itertools
 import random
+import re
+import shlex
 import traceback
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -170,6 +173,18 @@ async def test_every_call_ends_while_the_server_is_silent(db, opened, monkeypatc
                 assert isinstance(error, StoreError) and "did not answer" in str(error)
         await relay.cut()
         assert await commit(listing("s")) is Outcome.COMMITTED
+
+
+async def test_a_delete_that_took_too_long_gets_longer_the_next_time(db, opened, monkeypatch):
+    store = await opened(db.emptied())
+    commit = await writer(store)
+    await commit(p.Chunk("b", 1, 1, b""))
+    with monkeypatch.context() as patched:
+        patched.setattr(pool, "PATIENCE", -1)
+        with pytest.raises(StoreError, match="did not answer"):
+            await commit(p.DeleteBranch("b"))
+        assert await commit(p.DeleteBranch("b")) is Outcome.COMMITTED
+    assert await store.history("b", 1, 2, MIB) == []
 
 
 async def test_what_was_acknowledged_survives_a_kill_and_the_store_goes_on(db, opened):
@@ -348,3 +363,16 @@ async def test_work_does_not_grow_with_tables_whose_statistics_are_stale(db, ope
     before = await db.rows_read(store)
     assert [each async for each in steps(count // 2)][-1] is Outcome.COMMITTED
     assert 20 < await db.rows_read(store) - before < count // 4
+
+
+async def test_the_manuals_commands_give_a_store_that_a_server_sets_up(db, processes):
+    manual = (Path(__file__).parents[2] / "docs/stores.md").read_text()
+    blocks = re.findall(r"```sh\n(.*)\n(.*)\n```", manual)
+    ((create, serve),) = (map(shlex.split, block) for block in blocks if db.scheme in block[1])
+    for statements in create[2::2]:  # The tests have a user of that name already.
+        db.admin(statements.replace("tenuto", "manual"))
+    url = serve[-1].replace("tenuto", "manual").replace("db.example.com", f"127.0.0.1:{db.port}")
+    url = url.replace("=require", "=prefer")
+    server = await processes.spawn(*serve[1:-1], url, "--port", "0", until="Serving")
+    assert processes.run("schema", "version", TENUTO_STORE=url).stdout == "0.1\n"
+    assert "secret" in url and "secret" not in server.log.read_text()

@@ -76,6 +76,12 @@ class Postgres(LocalServer):
     def create(self, database):
         self.admin(f"CREATE DATABASE {database} OWNER tenuto")
 
+    def needs(self, version):
+        if self.admin("SELECT current_setting('server_version_num')::int")[0][0] < version * 10_000:
+            import pytest  # The benchmarks run without it.
+
+            pytest.skip(f"The test needs PostgreSQL {version}.")
+
     def catalog(self, database):
         return self.admin(_CATALOG, database)
 
@@ -86,6 +92,7 @@ class Postgres(LocalServer):
 
     async def rows_read(self, store):
         """From tables and indexes, so far. A connection reports its own only now and then."""
+        self.needs(15)
         for idle in store._pool._idle.values():
             for connection in idle:
                 await connection.fetch("SELECT pg_stat_force_next_flush()")

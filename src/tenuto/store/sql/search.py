@@ -1,6 +1,7 @@
 """Runs searches on connections of their own, and has the server end those that take too long."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ class Searcher:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._driver = pool.driver
+        self._slots = asyncio.Semaphore(SIZES[Use.SEARCH])
         share = SIZES[Use.SEARCH] - 1  # No domain takes every connection.
         self._shares = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(share))
 
@@ -59,12 +61,11 @@ class Searcher:
                 query = translate(sql)
             return await ask(db, *sql.bound(query))
 
-        share = self._shares[domain_id]
-        try:
-            await asyncio.wait_for(share.acquire(), timeout / SECOND)
-        except TimeoutError:
-            raise SearchTimedOut from None
-        try:
+        async with contextlib.AsyncExitStack() as turn:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await turn.enter_async_context(self._shares[domain_id])
+                    await turn.enter_async_context(self._slots)
+            except TimeoutError:
+                raise SearchTimedOut from None
             return await self._pool.run(Use.SEARCH, work, deadline - clock())
-        finally:
-            share.release()

@@ -11,20 +11,23 @@ from tenuto.store.protocol import (
     BlobKey,
     Chunk,
     Claim,
+    DeleteBranch,
+    DeleteRun,
     DomainRow,
     Listing,
     Outcome,
     Queued,
     Shards,
+    StoreError,
     Wake,
 )
 from tenuto.store.sql import rows
-from tenuto.store.sql.driver import Connection, Refused, Use
+from tenuto.store.sql.driver import Connection, Fences, Refused, Use
 from tenuto.store.sql.pool import Pool
 from tenuto.store.sql.rows import columns, fields
 from tenuto.store.sql.search import Searcher
 from tenuto.store.sql.values import HEAD
-from tenuto.wire.limits import MIB
+from tenuto.wire.limits import HISTORY_BYTES, MIB
 
 _BYTES_A_SECOND = 2 * MIB  # A large commit gets time for a server as slow as this.
 _DUMP_ROWS, _DUMP_BYTES, _DUMP_SECONDS = 1000, 8 * MIB, 60
@@ -52,6 +55,7 @@ class SqlStore:
         self._pool, self._driver, self._text = pool, pool.driver, pool.driver.text
         self._workflows = Gathering(self._read_workflows)
         self._runs = Gathering(self._read_runs)
+        self._failed_deletes: set[Any] = set()
         searcher = Searcher(pool)
         self.search, self.count = searcher.search, searcher.count
 
@@ -96,9 +100,8 @@ class SqlStore:
             return []
         fences = sorted({(batch.shard, batch.epoch) for batch in batches})
         if written := rows.of(batches):
-            seconds = rows.size(written) / _BYTES_A_SECOND
             try:
-                if await self._pool.run(Use.COMMIT, lambda db: db.write(fences, written), seconds):
+                if await self._write(fences, written):
                     return [Outcome.COMMITTED] * len(batches)
             except Refused:
                 if not (half := len(batches) // 2):
@@ -112,6 +115,18 @@ class SqlStore:
         owned = list(itertools.compress(batches, held))
         outcomes = iter(await self.commit(owned) if written else [Outcome.COMMITTED] * len(owned))
         return [next(outcomes) if holds else Outcome.FENCED for holds in held]
+
+    async def _write(self, fences: Fences, written: rows.Rows) -> bool:
+        """How much a delete has to do cannot be seen, so one that has failed gets longer."""
+        deletes = {*written.get(DeleteBranch, ()), *written.get(DeleteRun, ())}
+        seconds = rows.size(written) / _BYTES_A_SECOND
+        if not deletes.isdisjoint(self._failed_deletes):
+            seconds += HISTORY_BYTES / _BYTES_A_SECOND
+        try:
+            return await self._pool.run(Use.COMMIT, lambda db: db.write(fences, written), seconds)
+        except StoreError:
+            self._failed_deletes = deletes or self._failed_deletes
+            raise
 
     async def workflow(self, domain_id: str, workflow_id: str) -> bytes | None:
         key = (domain_id, workflow_id)
