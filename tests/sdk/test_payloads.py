@@ -8,7 +8,7 @@ from cadence.data_converter import DefaultDataConverter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tenuto.sdk import failures
+from tenuto.sdk import failures, payloads
 from tenuto.sdk.payloads import PayloadError, Shape
 from tenuto.wire import pb
 

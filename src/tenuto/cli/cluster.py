@@ -35,7 +35,7 @@ def nodes(session: Session, print_json: bool) -> None:
     if print_json:
         output.json_lines(dict(zip(("address", "state", "shards"), n, strict=True)) for n in found)
     elif found:
-        output.table(["Node", "State", "Shards"], sorted(found))
+        output.table(["Node", "State", "Shards"], ([*map(str, n)] for n in sorted(found)))
     else:
         output.note("This server is alone on its store.")
 

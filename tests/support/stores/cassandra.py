@@ -1,24 +1,21 @@
-"""Apache Cassandra, from the jars that `make test-cassandra` fetches. It needs a JDK 11 or 17."""
+"""Apache Cassandra, from the jars that `make test-cassandra` fetches."""
 
 import contextlib
 import itertools
 import json
-import os
-import shutil
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import Cluster, NoHostAvailable
 
 from support import stores
 from support.processes import free_port
+from support.stores.local import TOOLS, program
 from tenuto.env import Env
 from tenuto.store import open_store
 
-TOOLS = Path(__file__).parents[3] / ".tools"
 START_SECONDS = 180
 USER = PASSWORD = "cassandra"  # The account that a new cluster has.
 
@@ -28,7 +25,7 @@ java.base/java.util.concurrent.atomic java.base/jdk.internal.misc java.base/jdk.
 java.base/sun.nio.ch java.management/com.sun.jmx.remote.security java.rmi/sun.rmi.registry
 java.rmi/sun.rmi.server java.sql/java.sql jdk.management/com.sun.management.internal"""
 _PROPERTIES = """skip_wait_for_gossip_to_settle=0 ring_delay_ms=0 superuser_setup_delay_ms=0
-auth_bcrypt_gensalt_log2_rounds=4 unsafesystem=true test.flush_local_schema_changes=false"""
+auth_bcrypt_gensalt_log2_rounds=4"""
 _LOGBACK = """<configuration><appender name="out" class="ch.qos.logback.core.ConsoleAppender">
 <encoder><pattern>%d %level %logger{0} %msg%n</pattern></encoder></appender>
 <root level="INFO"><appender-ref ref="out"/></root></configuration>"""
@@ -59,7 +56,9 @@ class Node:
             "auto_bootstrap": False,
             "auto_snapshot": False,
             "commitlog_sync": "batch",
+            **{f"{kind}_request_timeout": "20s" for kind in ("read", "range", "write")},
             "authenticator": "PasswordAuthenticator",
+            "tombstone_failure_threshold": 1000,  # A hundredth of the usual, so tests can reach it.
         }
         folder.mkdir(exist_ok=True)
         (folder / "cassandra.yaml").write_text(json.dumps(defaults | settings))
@@ -67,10 +66,11 @@ class Node:
         self.log = folder / "log"
 
     def spawn(self):
-        jars = Path(os.environ.get("TENUTO_TEST_CASSANDRA", TOOLS / "cassandra"))
+        jars = TOOLS / "cassandra"
+        assert jars.exists(), "Cassandra is not installed. Run `make test-cassandra`."
         (agent,) = jars.glob("jamm-*.jar")
         words = [
-            shutil.which("java", path=TOOLS / "java17/bin") or "java",
+            program("java", "java17"),
             *("-Xmx1g", "-Xms1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
             *(f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED.split()),
             *(f"-Dcassandra.{each}" for each in _PROPERTIES.split()),
@@ -126,12 +126,16 @@ class Server(Node):
     def fresh(self):
         return self.url(f"fresh{next(self._numbers)}")
 
-    def emptied(self):
+    def emptied(self, of_tombstones=False):
+        """A truncation is slow, so as a rule it is spared a table that shows no rows."""
         if self._shared is None:
             stores._wait(_set_up(self.url("shared")))
             query = "SELECT table_name FROM system_schema.tables WHERE keyspace_name = 'shared'"
             self._shared = [name for (name,) in self.cql.execute(query)]
         tables = [name for name in self._shared if name != "tenuto_registers"]
+        if not of_tombstones:
+            looks = {t: self.cql.execute_async(f"SELECT * FROM shared.{t} LIMIT 1") for t in tables}
+            tables = [table for table, look in looks.items() if look.result().one()]
         changes = [f"TRUNCATE shared.{t}" for t in tables]
         changes.append(
             "DELETE FROM shared.tenuto_registers"
