@@ -57,8 +57,9 @@ test-cluster: $(VENV)/installed-dev .tools/postgresql
 .tools/java17:
 	$(call CONDA,java17,openjdk=17 maven)
 
+# The machine's own Maven comes first, since its JDK has the machine's certificates.
 .tools/cassandra: | .tools/java17
-	JAVA_HOME=$(CURDIR)/.tools/java17/lib/jvm .tools/java17/bin/mvn -q -B \
+	PATH="$$PATH:$(CURDIR)/.tools/java17/bin" mvn -q -B \
 		-f tests/support/stores/cassandra-pom.xml -DoutputDirectory=$(CURDIR)/$@.partial \
 		org.apache.maven.plugins:maven-dependency-plugin:3.7.0:copy-dependencies
 	mv $@.partial $@
