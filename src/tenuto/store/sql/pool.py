@@ -53,7 +53,7 @@ class Pool:
         idle, is_sound = self._idle[use], False
         while idle and not idle[-1].is_open():
             idle.pop().close()
-        db = idle.pop() if idle else await self.driver.connect(use)
+        db = idle.pop() if idle else await self._connect(use)
         try:
             result = await work(db)
             is_sound = True
@@ -66,6 +66,18 @@ class Pool:
                 idle.append(db)
             else:
                 db.close()
+
+    async def _connect(self, use: Use) -> Connection:
+        """Python 3.11's `wait_for`, which asyncmy uses here, can swallow a cancellation."""
+        connecting = asyncio.create_task(self.driver.connect(use))
+        try:
+            return await asyncio.shield(connecting)
+        except asyncio.CancelledError:
+            while connecting.cancel():
+                await asyncio.wait([connecting], timeout=0.01)
+            if not connecting.cancelled() and connecting.exception() is None:
+                connecting.result().close()
+            raise
 
     def _explain(self, error: Exception, seconds: float) -> str:
         driver = self.driver
