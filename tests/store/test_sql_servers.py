@@ -370,8 +370,8 @@ async def test_the_manuals_commands_give_a_store_that_a_server_sets_up(db, proce
     blocks = re.findall(r"```sh\n(.*)\n(.*)\n```", manual)
     ((create, serve),) = (map(shlex.split, block) for block in blocks if db.scheme in block[1])
     for statements in create[2::2]:  # The tests have a user of that name already.
-        db.admin(statements.replace("tenuto", "manual"))
-    url = serve[-1].replace("tenuto", "manual").replace("db.example.com", f"127.0.0.1:{db.port}")
+        db.admin(statements.replace("tenuto", "reader"))
+    url = serve[-1].replace("tenuto", "reader").replace("db.example.com", f"127.0.0.1:{db.port}")
     url = url.replace("=require", "=prefer")
     server = await processes.spawn(*serve[1:-1], url, "--port", "0", until="Serving")
     assert processes.run("schema", "version", TENUTO_STORE=url).stdout == "0.1\n"
