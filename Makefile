@@ -8,9 +8,10 @@ BIN := $(VENV)/bin
 export TENUTO_UI_PORT = 0
 
 # Each has a target test-NAME, and a rule for .tools/NAME that installs its server.
-STORES := postgresql mysql cassandra
+STORES := postgresql mysql mongodb cassandra
 
-.PHONY: demo test test-all test-cluster $(STORES:%=test-%) lint format simulate bench bench-load chromium
+.PHONY: demo test test-all test-cluster test-search-index $(STORES:%=test-%)
+.PHONY: lint format simulate bench bench-load chromium
 
 demo: $(VENV)/installed
 	@$(BIN)/python examples/crash_demo.py
@@ -25,7 +26,7 @@ CONDA = micromamba create -y -q -c conda-forge -p $(CURDIR)/.tools/$(1) $(2) \
 	|| { echo "These tests need $(2), or micromamba to install it."; exit 1; }
 TOOLS := go/bin java/bin minio/bin node/bin azurite/node_modules/.bin
 test-all: export PATH := $(subst : ,:,$(TOOLS:%=$(CURDIR)/.tools/%:))$(PATH)
-test-all: test test-cluster $(STORES:%=test-%) chromium
+test-all: test test-cluster $(STORES:%=test-%) test-search-index chromium
 	@go version 2>/dev/null | grep -qE 'go1\.(2[6-9]|[3-9][0-9])' || $(call CONDA,go,'go-nocgo>=1.26')
 	@{ javac -version && mvn -version; } >/dev/null 2>&1 || $(call CONDA,java,'openjdk>=17' maven)
 	@command -v minio >/dev/null || $(call CONDA,minio,minio-server)
@@ -37,6 +38,9 @@ test-all: test test-cluster $(STORES:%=test-%) chromium
 # The store suite and the end-to-end suite on a real database. test-all runs the shorter list.
 ON_STORE = tests/store tests/protocol tests/sdk tests/processes
 test-all: ON_STORE = -k 'not starved' tests/store tests/protocol tests/processes/test_kills.py
+test-all: ON_mongodb = -k 'not starved' tests/store \
+	$(patsubst %,tests/protocol/test_%.py,attention closing resets search starts timers) \
+	tests/processes/test_kills.py
 test-all: ON_cassandra = -k 'not starved and not three_replicas' tests/store \
 	$(patsubst %,tests/protocol/test_%.py,attention search timers) tests/processes/test_kills.py
 $(STORES:%=test-%): test-%: $(VENV)/installed-dev .tools/%
@@ -47,11 +51,25 @@ test-cluster: $(VENV)/installed-dev .tools/postgresql
 	$(BIN)/pytest -q --nodes -k 'cached and not megabytes' tests/protocol tests/sdk
 	$(BIN)/pytest -q --store postgresql tests/cluster/test_drill.py
 
+# The search cases on OpenSearch. SEARCH_HOME may name an unpacked Elasticsearch instead.
+SEARCH_HOME ?= .tools/opensearch
+test-search-index: $(VENV)/installed-dev $(SEARCH_HOME) .tools/postgresql
+	$(BIN)/pytest -q --search-index $(SEARCH_HOME) -k 'not starved' \
+		tests/protocol/test_search.py tests/protocol/test_attention.py tests/store/test_search_index.py
+	$(BIN)/pytest -q --search-index $(SEARCH_HOME) --store postgresql -k real_nodes tests/store
+
 .tools/postgresql:
 	$(call CONDA,postgresql,'postgresql>=16')
 
 .tools/mysql:
 	$(call CONDA,mysql,'mysql-server>=8.4')
+
+.tools/mongodb:
+	$(call CONDA,mongodb,mongodb=8.0)
+
+# OpenSearch 2 does not run on a JDK after 23.
+.tools/opensearch:
+	$(call CONDA,opensearch,opensearch=2.19 openjdk=21)
 
 # Cassandra 5 does not run on a later JDK.
 .tools/java17:

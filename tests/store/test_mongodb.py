@@ -48,10 +48,13 @@ async def pair(mongo, opened):
     return await opened(url), await opened(url)
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(replica_set.ReplicaSet.trying.__wrapped__, "__defaults__", (SECOND,))
-    monkeypatch.setattr(commits, "PATIENCE", SECOND)
+@contextlib.contextmanager
+def impatient():
+    """For calls that are bound to time out."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(replica_set.ReplicaSet.trying.__wrapped__, "__defaults__", (SECOND,))
+        patch.setattr(commits, "PATIENCE", SECOND)
+        yield
 
 
 def put(id, data=b"1"):
@@ -170,7 +173,7 @@ async def test_a_replica_set_that_can_lose_writes_is_refused(mongo):
         journal(True)
 
 
-async def test_errors_give_the_remedy_and_never_the_password(mongo, impatient):
+async def test_errors_give_the_remedy_and_never_the_password(mongo):
     url, secret = mongo.fresh(), mongodb.PASSWORD
     host, _, name = url.rpartition("/")
     for wrong, remedy in [
@@ -180,7 +183,8 @@ async def test_errors_give_the_remedy_and_never_the_password(mongo, impatient):
         (f"{url}?replicaSet=other", "Check that it has a primary"),
         (host, "names no database"),
     ]:
-        with pytest.raises(StoreError, match=remedy) as caught:
+        hurry = impatient() if "primary" in remedy else contextlib.nullcontext()
+        with hurry, pytest.raises(StoreError, match=remedy) as caught:
             await open_store(wrong, Env())
         assert secret not in "".join(traceback.format_exception(caught.value))
 
@@ -322,6 +326,11 @@ async def test_common_reads_examine_little_more_than_they_return(mongo, pair):
         counts = mongo.root.admin.command("serverStatus")["metrics"]["queryExecutor"]
         return max(counts["scanned"], counts["scannedObjects"])
 
+    async def cost(read):
+        before = examined()
+        assert await read()
+        return examined() - before
+
     def search(*query, after=None, **order):
         return store.search("d", Query(*query, **order), after, 5, MIB, MINUTE)
 
@@ -338,29 +347,26 @@ async def test_common_reads_examine_little_more_than_they_return(mongo, pair):
             lambda: store.history("r300", 1, 9, MIB),
         ]
     ):
-        before = examined()
-        assert await read()
-        assert examined() - before < 25, n
+        assert min(await cost(read), await cost(read)) < 25, n  # The server has work of its own.
 
 
-async def test_calls_end_while_the_server_is_silent_and_work_after_a_restart(
-    mongo, pair, impatient
-):
+async def test_calls_end_while_the_server_is_silent_and_work_after_a_restart(mongo, pair):
     store, _ = pair
     epoch = (await acquire(store, [0]))[0]
     assert await store.commit([Batch(0, epoch, [put("kept")])]) == [COMMITTED]
     mongo.mongod.process.send_signal(signal.SIGSTOP)
     try:
-        outcomes = await asyncio.gather(
-            store.commit([Batch(0, epoch, [put("lost")])]),
-            store.commit([Batch(0, epoch, [])]),
-            store.claim("a", {1: 0}),
-            store.workflow("d", "kept"),
-            store.wakeups((0, ""), 9, 9),
-            store.count("d", Query(), MINUTE),
-            store.put_note("n", b""),
-            return_exceptions=True,
-        )
+        with impatient():
+            outcomes = await asyncio.gather(
+                store.commit([Batch(0, epoch, [put("lost")])]),
+                store.commit([Batch(0, epoch, [])]),
+                store.claim("a", {1: 0}),
+                store.workflow("d", "kept"),
+                store.wakeups((0, ""), 9, 9),
+                store.count("d", Query(), MINUTE),
+                store.put_note("n", b""),
+                return_exceptions=True,
+            )
     finally:
         await asyncio.to_thread(mongo.restart)
     assert {type(each) for each in outcomes} == {StoreError}
@@ -385,24 +391,24 @@ async def test_a_primary_without_a_majority_answers_nothing_and_a_failover_loses
     primary = mongodb.initiate(members, settings=settings)
     url = f"mongodb://{','.join(member.address for member in members)}/tenuto"
     store = await eventually(lambda: opened(url))
-    epoch = (await acquire(store, [0]))[0]
-    assert await store.commit([Batch(0, epoch, [put("kept")])]) == [COMMITTED]
+    epoch = (await eventually(lambda: acquire(store, [0])))[0]
+    assert await eventually(lambda: store.commit([Batch(0, epoch, [put("kept")])])) == [COMMITTED]
 
-    request.getfixturevalue("impatient")
     others = [member for member in members if member is not primary]
     for member in others:
         member.process.send_signal(signal.SIGSTOP)
-    outcomes = await asyncio.gather(  # For all that it knows, the others have elected another.
-        store.workflow("d", "kept"),
-        store.wakeups((0, ""), 9, 9),
-        store.commit([Batch(0, epoch, [])]),
-        store.commit([Batch(0, epoch, [p.PutPart("r", "doubtful", b"")])]),
-        return_exceptions=True,
-    )
+    with impatient():
+        outcomes = await asyncio.gather(  # For all that it knows, the others have elected another.
+            store.workflow("d", "kept"),
+            store.wakeups((0, ""), 9, 9),
+            store.commit([Batch(0, epoch, [])]),
+            store.commit([Batch(0, epoch, [p.PutPart("r", "doubtful", b"")])]),
+            return_exceptions=True,
+        )
     assert {type(each) for each in outcomes} == {StoreError}
     primary.kill()
     for member in others:
         member.process.send_signal(signal.SIGCONT)
     epoch = (await eventually(lambda: acquire(store, [0])))[0]
     assert await eventually(lambda: store.commit([Batch(0, epoch, [put("new")])])) == [COMMITTED]
-    assert await ids(store) == ["kept", "new"]
+    assert await eventually(lambda: ids(store)) == ["kept", "new"]

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import json
 import signal
+import socket
 import traceback
 
 import pytest
 
+import tenuto
 from support import decisions as d
 from support import stores
 from support.processes import free_port
@@ -176,6 +178,15 @@ async def test_credentials_are_sent_in_a_header_and_a_second_host_is_tried():
     }
 
 
+async def test_a_silent_index_fails_searches_and_holds_up_no_commit(node, monkeypatch):
+    monkeypatch.setattr("tenuto.store.index.cluster.Cluster.patience", SECOND // 4)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        running = await (await node(f"http://127.0.0.1:{silent.getsockname()[1]}")).take()
+        assert await running.write(listing("a")) == Outcome.COMMITTED
+        with pytest.raises(StoreError, match=r"no reply in time|is slow"):
+            await running.found()
+
+
 async def test_the_log_is_hidden_kept_by_every_node_and_emptied_after_a_removal(node, caplog):
     running = await (await node()).take()
     assert await running.write(listing("before")) == Outcome.COMMITTED
@@ -288,6 +299,43 @@ async def test_a_query_beyond_the_clusters_limits_is_a_bad_request(cluster, node
         await searching.found(Query(Test("RunID", "like", ("%a" + "_" * 40,))))
 
 
+async def test_real_nodes_get_an_index_one_by_one_and_lose_no_run(cluster, processes):
+    if stores.chosen is None:
+        pytest.skip("It needs --store too.")
+
+    def serve(port, *words):
+        return processes.spawn("server", "--port", str(port), *words, until="Serving")
+
+    option, port, started = ("--search-index", cluster.url), free_port(), 0
+    first = await serve(processes.port)
+    async with tenuto.connect(processes.address) as client:
+
+        async def start_some():
+            nonlocal started
+            await asyncio.gather(*(client.start(idle) for _ in range(40)))
+            started += 40
+
+        async def counts_all():
+            with contextlib.suppress(Unavailable):
+                return await client.count("TaskList LIKE 'DEF'") == started
+
+        await start_some()
+        second, _ = await asyncio.gather(serve(port, *option), start_some())
+        await start_some()
+        await processes.end(first, signal.SIGTERM)
+        await serve(processes.port, *option)
+        await start_some()
+        await processes.end(second)
+        await start_some()
+        await until(counts_all)
+    (name,) = cluster.http.get("/_alias").json()
+    assert cluster.http.get(f"/{name}-complete/_count").json()["count"] == started
+
+
+@tenuto.workflow
+async def idle() -> None: ...
+
+
 async def test_the_commands(cluster, processes):
     def run(*words, **env):
         done = processes.run(*words, **env)
@@ -302,7 +350,7 @@ async def test_the_commands(cluster, processes):
     start = ("workflow", "start", "--tl", "t", "--wt", "T", "--et", "600")
 
     async def counts_one():
-        return run("workflow", "count", "--query", "TaskList LIKE 'T'").split()[-1] == "1"
+        return run("workflow", "count", "--query", "TaskList LIKE 'T'").split()[-1:] == ["1"]
 
     for round in range(2):
         server = await processes.spawn("server", *port, *option, until="Serving")

@@ -10,8 +10,10 @@ import time
 from pathlib import Path
 
 import httpx
+import pytest
 
 from support.processes import free_port
+from tenuto.env import SECOND
 
 _NOBODY = 65534  # Neither runs as root.
 
@@ -98,7 +100,9 @@ def _unneeded(folder, names):
 
 @contextlib.contextmanager
 def running(home):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        # A cold JVM on a busy machine takes its time over each new index.
+        patch.setattr("tenuto.store.index.cluster.Cluster.patience", 40 * SECOND)
         cluster = Cluster(Path(home).resolve(), Path(folder))
         try:
             cluster.start()

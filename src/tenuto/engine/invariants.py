@@ -4,9 +4,10 @@ Each takes one run as it is stored, so it can be run on any part of a store. Tho
 rows are exact while the run does not change, so a problem in a live store needs a second look.
 """
 
+import asyncio
 import itertools
-from collections.abc import AsyncIterator, Iterator
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -30,6 +31,9 @@ from tenuto.search.query import Query, Test
 from tenuto.store.protocol import Store, Wake
 from tenuto.wire import lanes, limits, pb
 from tenuto.wire.values import attributes, instant
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _ENDS_DECISION = {"DecisionTaskCompleted", "DecisionTaskFailed", "DecisionTaskTimedOut"}
 _CLOSES = {
@@ -79,18 +83,34 @@ async def _current(store: Store, domain_id: str, workflow_id: str) -> Run | None
     return await _run(store, domain_id, workflow_id, record.current)
 
 
-async def everything(store: Store) -> AsyncIterator[Stored]:
+async def _stored(store: Store, wake: Wake) -> Stored | None:
+    if (run := await _run(store, wake.domain_id, wake.workflow_id, wake.run_id)) is None:
+        return None
+    reader, history = Reader(store, run.live.branches, (), 0), list[pb.HistoryEvent]()
+    while len(history) + 1 < run.facts.next_event_id:
+        page, _ = await reader.page(len(history) + 1, run.facts.next_event_id)
+        history += pb.History.FromString(page).events
+    return Stored(wake, run, history)
+
+
+async def everything(store: Store, at_once: int = 1) -> AsyncIterator[Stored]:
     """Each run and each lane. Raises `CorruptHistory` where events are missing."""
     after = (0, "")
     while wakes := await store.wakeups(after, _LAST, limits.PAGE_RUNS):
         after = (wakes[-1].at, wakes[-1].run_id)
-        for wake in wakes:
-            if run := await _run(store, wake.domain_id, wake.workflow_id, wake.run_id):
-                reader, history = Reader(store, run.live.branches, (), 0), list[pb.HistoryEvent]()
-                while len(history) + 1 < run.facts.next_event_id:
-                    page, _ = await reader.page(len(history) + 1, run.facts.next_event_id)
-                    history += pb.History.FromString(page).events
-                yield Stored(wake, run, history)
+        async for stored in each_of(wakes, lambda wake: _stored(store, wake), at_once):
+            if stored:
+                yield stored
+
+
+async def each_of(
+    items: Sequence[T], read: Callable[[T], Awaitable[R]], at_once: int
+) -> AsyncIterator[R]:
+    """In order. One at a time, it suspends only if the store does."""
+    for first in range(0, len(items), at_once):
+        reads = [read(item) for item in items[first : first + at_once]]
+        for result in await asyncio.gather(*reads) if at_once > 1 else [await reads[0]]:
+            yield result
 
 
 async def problems(store: Store, stored: Stored) -> list[str]:

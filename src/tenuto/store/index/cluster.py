@@ -16,8 +16,6 @@ from tenuto.env import SECOND
 from tenuto.store import urls
 from tenuto.store.protocol import StoreError
 
-PATIENCE = 5 * SECOND
-
 logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs every request.
 
 _REMEDIES = {
@@ -35,6 +33,8 @@ class Refused(StoreError):
 
 
 class Cluster:
+    patience = 5 * SECOND
+
     def __init__(self, text: str) -> None:
         self._url = url = urls.parse(text)
         self.where = repr(url).rstrip("/")
@@ -63,11 +63,11 @@ class Cluster:
             trust_env=False,
         )
 
-    async def call(self, method: str, path: str, body: Any = None, timeout: int = PATIENCE) -> Any:
+    async def call(self, method: str, path: str, body: Any = None, timeout: int = 0) -> Any:
         """Bytes are sent as lines of JSON, and anything else as JSON."""
         is_lines, host = isinstance(body, bytes), self._hosts[0]
         try:
-            async with asyncio.timeout(timeout / SECOND):
+            async with asyncio.timeout((timeout or self.patience) / SECOND):
                 reply = await self._client.request(
                     method,
                     host.join(path),

@@ -9,7 +9,7 @@ import logging
 
 from tenuto.env import MINUTE, SECOND, Env, resolve
 from tenuto.store.index import changelog, registry
-from tenuto.store.index.cluster import PATIENCE, Cluster
+from tenuto.store.index.cluster import Cluster
 from tenuto.store.index.search_index import Incomplete, SearchIndex
 from tenuto.store.protocol import Store, StoreError
 
@@ -48,7 +48,7 @@ class Follower:
         self._waiting.append(stepped := asyncio.get_running_loop().create_future())
         resolve(self._alarm, None)
         try:
-            async with asyncio.timeout(min(timeout, PATIENCE) / SECOND):
+            async with asyncio.timeout(min(timeout, self._cluster.patience) / SECOND):
                 await stepped
                 if self._filling and not self._failure:
                     await asyncio.wait([self._filling])

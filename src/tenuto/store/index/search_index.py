@@ -16,7 +16,7 @@ from tenuto.env import DAY, MILLISECOND, SECOND, Env
 from tenuto.search.attributes import DEFAULTS, SYSTEM, Kind, Kinds
 from tenuto.search.query import Query
 from tenuto.store.index import documents, queries
-from tenuto.store.index.cluster import PATIENCE, Cluster, Refused
+from tenuto.store.index.cluster import Cluster, Refused
 from tenuto.store.index.registry import Registration
 from tenuto.store.protocol import (
     Found,
@@ -178,7 +178,7 @@ class SearchIndex:
                 await self._cluster.call("POST", f"/{self._alias}/_refresh")
                 left = max(end - clock.now(), MILLISECOND)
                 body = body | {"timeout": f"{(left + SECOND) // MILLISECOND}ms"}
-                answer = await self._cluster.call("POST", path, body, left + PATIENCE)
+                answer = await self._cluster.call("POST", path, body, left + self._cluster.patience)
         except TimeoutError:
             raise SearchTimedOut from None
         except Refused as error:
