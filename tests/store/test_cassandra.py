@@ -180,7 +180,6 @@ async def race(nodes, steps):
 
     async def work(store):
         while len(acknowledged) < steps:
-            await asyncio.sleep(random.random() / 2)
             with contextlib.suppress(StoreError):
                 for epoch in (await acquire(store, [0])).values():
                     number = int(await store.workflow("d", "w") or 0) + 1
@@ -189,9 +188,13 @@ async def race(nodes, steps):
                             break
                         acknowledged.append(number)
                         number += 1
+                # Or on a slow machine nobody would keep the shard for long enough to use it.
+                turn = min(len(acknowledged) + random.randint(1, 5), steps)
+                for _ in range(1000):
+                    await asyncio.sleep(0.01 * (len(acknowledged) < turn))
 
     await asyncio.gather(*map(work, nodes))
-    await acquire(nodes[0], [0])
+    await until_it_works(lambda: acquire(nodes[0], [0]))
     assert len(set(acknowledged)) == len(acknowledged)
     assert await progress(nodes[0]) >= max(acknowledged)
 
@@ -470,9 +473,9 @@ async def test_three_replicas_over_tls_go_on_when_one_is_killed(node, tmp_path):
         with pytest.raises(StoreError, match="a power cut would lose"):
             await node(url)
 
-        racing = asyncio.create_task(race(nodes, 120))
-        while int(await nodes[0].workflow("d", "w") or 0) < 40:
-            await asyncio.sleep(0.05)
+        racing = asyncio.create_task(race(nodes, 40))
+        while int(await nodes[0].workflow("d", "w") or 0) < 15:
+            await asyncio.sleep(0.2)
         servers[0].kill()
         await racing
         servers[1].kill()

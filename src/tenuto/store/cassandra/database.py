@@ -1,22 +1,27 @@
 """A keyspace: its set-up, its schema's version, and the settings that Tenuto will not run on."""
 
+import contextlib
 import logging
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 import msgspec
 
-from tenuto.env import Env
+from tenuto.env import SECOND, Env
 from tenuto.store import schema
 from tenuto.store.cassandra import options, registers
-from tenuto.store.cassandra.session import Session, each
+from tenuto.store.cassandra.session import Session, UnknownTable, each
 from tenuto.store.cassandra.store import CassandraStore
 from tenuto.store.protocol import SHARD_HASH, SHARDS, Database, Store, StoreError
 from tenuto.store.urls import Url
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+_SCHEMA_LAG, _PAUSE = 20 * SECOND, SECOND // 4
 _CHANGE = re.compile(r"(CREATE|ALTER) TABLE (\w+)\s+(.*)", re.DOTALL)
 
 
@@ -45,7 +50,7 @@ class Keyspace:
             return None
         if registers.TABLE not in tables:
             raise StoreError(f"{self._url} has another program's tables. Name a new keyspace.")
-        found = await registers.read(self._session, "meta")
+        found = await self._patiently(registers.read, self._session, "meta")
         return msgspec.json.decode(found[""], type=Meta) if found else None
 
     async def schema_version(self) -> str | None:
@@ -60,7 +65,9 @@ class Keyspace:
             await self._create()
         for statement in re.sub(r"--.*", "", "\n".join(changes)).split(";"):
             if statement.strip():
-                await self._session.change_schema(self._repeatable(statement.strip()))
+                change = self._repeatable(statement.strip())
+                await self._patiently(self._session.change_schema, change)
+        await self._session.await_schema()
 
         def record(found: dict[str, bytes]) -> tuple[str, bytes] | None:
             meta = msgspec.json.decode(found[""], type=Meta) if found else Meta("0")
@@ -68,7 +75,15 @@ class Keyspace:
                 return None
             return "", msgspec.json.encode(msgspec.structs.replace(meta, schema_version=version))
 
-        await registers.change(self._session, "meta", record)
+        await self._patiently(registers.change, self._session, "meta", record)
+
+    async def _patiently(self, work: Callable[..., Awaitable[T]], *values: object) -> T:
+        """What another node's set-up has just created may not have reached every Cassandra node."""
+        for _ in range(_SCHEMA_LAG // _PAUSE):
+            with contextlib.suppress(UnknownTable):
+                return await work(*values)
+            await self._session.env.sleep(_PAUSE)
+        return await work(*values)
 
     def _repeatable(self, statement: str) -> str:
         """An ALTER must say IF NOT EXISTS itself."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
@@ -26,6 +27,9 @@ Statement = tuple[str, Sequence[Any]]
 _AT_ONCE = 16
 _SCHEMA_SECONDS = 60
 _SECOND_OPINION_SECONDS = 1
+_UNKNOWN_TABLE = re.compile(
+    r"does(n't| not) exist|unconfigured|Unknown CF|INCOMPATIBLE_SCHEMA|0x0003"
+)
 
 # It logs a traceback at each attempt to reconnect. Our own errors give the cause.
 logging.getLogger("cassandra").setLevel(logging.CRITICAL)
@@ -33,6 +37,10 @@ logging.getLogger("cassandra").setLevel(logging.CRITICAL)
 
 class Contended(StoreError):
     """A conditional write lost its race or its coordinator. It may yet take effect."""
+
+
+class UnknownTable(StoreError):
+    """A node does not know a table or its keyspace. If that is new, it soon will."""
 
 
 async def each(calls: Iterable[Awaitable[T]]) -> list[T]:
@@ -129,6 +137,11 @@ class Session:
         """The driver then waits for the nodes to agree."""
         await self._send(SimpleStatement(text), timeout=_SCHEMA_SECONDS)
 
+    async def await_schema(self) -> None:
+        """For a change that another client made, and so was no change for us. Up to 10 s."""
+        with contextlib.suppress(Exception):  # A node that lags shows itself later.
+            await self.env.threads.run(self._cluster.control_connection.wait_for_schema_agreement)
+
     async def rows(self, text: str, *values: Any) -> list[Any]:
         """A read of a few rows, or a write that may be repeated. `$` stands for the keyspace."""
         return (await self._send((await self._prepare(text)).bind(values)))[0]
@@ -200,6 +213,8 @@ class Session:
             remedy = "Check the cluster's health, and the network to it."
         elif isinstance(error, cassandra.Timeout | cassandra.connection.ConnectionException):
             kind, remedy = Contended, "Check the cluster's health and load."
+        elif _UNKNOWN_TABLE.search(cause):
+            kind, remedy = UnknownTable, "Check that the nodes agree: nodetool describecluster."
         elif isinstance(error, OSError | NoHostAvailable):
             remedy = "Check that it is running, and the hosts, port and options in the URL."
         else:
