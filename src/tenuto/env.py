@@ -101,5 +101,16 @@ class Env:
         finally:
             alarm.cancel()
 
+    async def within(self, timeout: int, work: Awaitable[object]) -> None:
+        """Wait for some work, and cancel it when the time is up."""
+        task = asyncio.ensure_future(work)
+        alarm = self.clock.call_later(timeout, task.cancel)
+        try:
+            (outcome,) = await asyncio.gather(task, return_exceptions=True)
+        finally:
+            alarm.cancel()
+        if isinstance(outcome, Exception):
+            raise outcome
+
     async def sleep(self, delay: int) -> None:
         await self.wait(asyncio.get_running_loop().create_future(), delay)

@@ -163,7 +163,7 @@ async def test_a_node_that_cannot_be_reached_says_so_and_takes_no_shard(nodes):
 def roster_of(cut_off):
     roster = Roster()
     roster.read(
-        {n: Member(n, "", b"", ord(n), 1, True, list(cut_off.get(n, ""))) for n in "abc"}, 0
+        {n: Member(n, "", b"", ord(n), 1, True, list(cut_off.get(n, ""))) for n in "abc"}, 0, 0
     )
     return roster
 
@@ -180,8 +180,14 @@ def test_a_lease_ends_only_by_the_readers_own_beats():
     roster = roster_of({})
     members = dict(roster.alive)
     members["a"].beat += 1
-    assert roster.read(members, LEASE_BEATS - 1) == []
-    assert roster.read(members, LEASE_BEATS) == ["b", "c"]
+    assert roster.read(members, LEASE_BEATS - 1, LEASE_BEATS - 1) == []
+    assert roster.read(members, LEASE_BEATS, LEASE_BEATS) == ["b", "c"]
+
+
+def test_a_slow_read_of_the_notes_ends_no_lease():
+    members, roster = roster_of({}).alive, Roster()
+    assert roster.read(members, 0, LEASE_BEATS) == []
+    assert roster.read(members, LEASE_BEATS, LEASE_BEATS) == []
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ from support.clock import settle
 from tenuto.env import Env
 from tenuto.node.node import Listen, Network, run_node
 from tenuto.wire import link
-from tenuto.wire.errors import ApiError
 from tenuto.wire.link_server import ServerLink
 
 
@@ -68,21 +67,26 @@ class Cluster:
     def __init__(self, store, clock, settings=None):
         self.nodes, self.ports = {}, {}
         self.refused = set()  # Ports that take no connection.
+        self.silent = set()  # Those that never answer one.
         self._store, self._clock, self._settings = Shared(store), clock, settings
         self._running, self._random = {}, random.Random(1)
 
     async def dial(self, _host, port, _path, metadata, frames):
         if port not in self.ports or port in self.refused:
             raise ConnectionRefusedError
+        if port in self.silent:
+            await asyncio.Future()
         service, link_id = self.ports[port].api, metadata[link.ID_HEADER]
-        try:
-            if link.PEER_HEADER in metadata:
-                service = service.for_peer(metadata[link.PEER_HEADER], link_id)
-        except ApiError as error:
-            raise ConnectionRefusedError(str(error)) from None
+        if link.PEER_HEADER in metadata:
+            service = service.for_peer(metadata[link.PEER_HEADER], link_id)
         made = _Connection(ServerLink(service, self._clock, link_id), frames)
         self.ports[port].connections.append(made)
         return made
+
+    async def hang_up(self, port):
+        for connection in self.ports[port].connections:
+            await connection.close()
+        await settle()
 
     async def _meanwhile(self, work):
         task = asyncio.ensure_future(work)
@@ -92,12 +96,11 @@ class Cluster:
                 await self._clock.advance(0.05)
         return task.result()
 
-    async def start(self, port):
+    async def start(self, port, advertise=""):
         env = Env(self._clock, random.Random(self._random.random()))
         network = Network(self.dial, lambda api, _: _Port(self.ports, api))
-        node = run_node(
-            self._store, env, Listen("127.0.0.1", port), self._settings, network=network
-        )
+        listen = Listen("127.0.0.1", port, advertise=advertise)
+        node = run_node(self._store, env, listen, self._settings, network=network)
         stack = contextlib.AsyncExitStack()
         self.nodes[port] = await self._meanwhile(stack.enter_async_context(node))
         self._running[port] = stack

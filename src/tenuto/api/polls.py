@@ -1,7 +1,6 @@
 """Polls for tasks: one at a time for Cadence's workers, several at once for ours."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
@@ -20,7 +19,7 @@ from tenuto.engine.task_list import Grant
 from tenuto.env import SECOND
 from tenuto.store.protocol import StoreError
 from tenuto.wire import limits, pb
-from tenuto.wire.errors import ApiError, BadRequest
+from tenuto.wire.errors import ApiError, BadRequest, Unavailable
 from tenuto.wire.messages import ActivityTask, DecisionTask, Empty, Poll, Question, StopPolling
 from tenuto.wire.methods import Method
 from tenuto.wire.values import payload, recast, timestamp
@@ -28,6 +27,8 @@ from tenuto.wire.values import payload, recast, timestamp
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_PAUSE = SECOND // 4
 
 
 async def _poll(
@@ -73,9 +74,12 @@ async def _poll(
             return await _filled(call, found, fill)
         assert engine.peers is not None
         call.caller.took_tasks = True
-        with contextlib.suppress(ApiError):
+        try:
             if tasks := await engine.peers.call(found, elsewhere, request, caller=call.caller):
                 return tasks
+        except ApiError as error:
+            if not isinstance(error, Unavailable):  # It will give the same lead again at once.
+                await engine.env.sleep(_PAUSE)
         hold = min(hold, began + longest - engine.env.clock.now())
         if hold <= 0 or matching.dismissals != dismissals:
             return []

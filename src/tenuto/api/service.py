@@ -93,31 +93,38 @@ def _workflow_id(call: Call, request: Any) -> str:
 
 
 async def _in_cluster(route: Route, call: Call, request: Any, size: int) -> Any:
-    def here(timeout: int) -> Awaitable[Any]:
-        call.timeout = timeout
-        return _handle(route, call, request, size)
-
     engine = call.engine
     if route.locate is None:
-        return await here(call.timeout)
+        return await _handle(route, call, request, size)
     try:
         route.locate(call, request)
     except NotFound:
         await engine.domains.refresh()
         route.locate(call, request)
     if not (workflow_id := _workflow_id(call, request)):
-        return await here(call.timeout)
+        return await _handle(route, call, request, size)
     if call.caller.is_peer:
         if not engine.commits.holds(shard_of(call.domain.id, workflow_id, engine.store.shards)):
             raise Moved("Its node has not taken it over yet.")
-        return await here(call.timeout)
+        return await _handle(route, call, request, size)
+    if not route.is_new_work or size < _SMALL:
+        return await _at_owner(route, call, request, workflow_id)
+    with _holding(engine, call.domain.id, workflow_id, size):  # Also while it is forwarded.
+        return await _at_owner(route, call, request, workflow_id)
+
+
+async def _at_owner(route: Route, call: Call, request: Any, workflow_id: str) -> Any:
+    def here(timeout: int) -> Awaitable[Any]:
+        call.timeout = timeout
+        return _handle(route, call, request, 0)
+
     serving = call.at_owner(workflow_id, here, route.method, request)
     if not route.parks:
         return await serving
     # A stopping node answers the calls that are parked on it, and so those that it forwarded.
     task = asyncio.ensure_future(serving)
     try:
-        if await engine.parking.outlasts(task):
+        if await call.engine.parking.outlasts(task):
             return task.result()
     finally:
         task.cancel()

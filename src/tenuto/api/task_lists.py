@@ -7,10 +7,12 @@ from tenuto.core.domains import CLUSTER
 from tenuto.engine.engine import Engine
 from tenuto.engine.matching import Kind, queue_name
 from tenuto.engine.task_list import POLLER_MEMORY, UNLIMITED
+from tenuto.env import SECOND
 from tenuto.wire import pb
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.values import timestamp
 
+_PATIENCE = 2 * SECOND  # With a silent node; below Java's 3 s deadline.
 _KINDS: dict[int, Kind] = {
     pb.TASK_LIST_TYPE_DECISION: "decision",
     pb.TASK_LIST_TYPE_ACTIVITY: "activity",
@@ -19,7 +21,7 @@ _KINDS: dict[int, Kind] = {
 
 async def polled(engine: Engine, prefix: str) -> dict[str, calls.Polled]:
     """What all nodes know of a list, or of a domain's lists."""
-    answers = await engine.peers.everywhere(calls.POLLED, prefix) if engine.peers else {}
+    answers = await engine.peers.everywhere(calls.POLLED, prefix, _PATIENCE) if engine.peers else {}
     found: dict[str, calls.Polled] = {}
     since = engine.env.clock.now() - POLLER_MEMORY
     for lists in (engine.matching.polled(prefix), *answers.values()):

@@ -1,9 +1,10 @@
 """Runs a command's async body, and turns the errors that a user can mend into one line."""
 
+import contextlib
 import gc
 import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -54,6 +55,29 @@ def stop_signal() -> "asyncio.Event":
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
     return stop
+
+
+@contextlib.asynccontextmanager
+async def unless(
+    stop: "asyncio.Event", context: contextlib.AbstractAsyncContextManager[T]
+) -> AsyncIterator[T]:
+    """Enter a context that may take long to, or end the command if it is stopped meanwhile."""
+    import asyncio
+
+    async def interrupt(task: "asyncio.Task[Any] | None") -> None:
+        await stop.wait()
+        assert task is not None
+        task.cancel()
+
+    watcher = asyncio.create_task(interrupt(asyncio.current_task()))
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            entered = await stack.enter_async_context(context)
+        except asyncio.CancelledError:
+            raise click.exceptions.Exit from None
+        finally:
+            watcher.cancel()
+        yield entered
 
 
 def settle_memory() -> None:

@@ -78,7 +78,8 @@ def server(
     async def serve() -> None:
         stop = running.stop_signal()
         listen = Listen(host, port, insecure, advertise)
-        async with run_node(store, Env(), listen, ui=ui, search_index=search_index) as node:
+        starting = run_node(store, Env(), listen, ui=ui, search_index=search_index)
+        async with running.unless(stop, starting) as node:
             running.settle_memory()
             where = {"address": node.address, "ui": node.ui_url, "store": redact(store)}
             log.info("Serving", extra=where)

@@ -80,10 +80,8 @@ def _work(job: _Job) -> None:
                         wait=timedelta(seconds=0.5),
                         payloads=payloads,
                     )
-                    client = await stack.enter_async_context(connection)
+                    client = await stack.enter_async_context(running.unless(stop, connection))
                 except Unavailable as error:
-                    if stop.is_set():
-                        return
                     if not warned:
                         log.warning("%s Waiting for it.", error)
                     warned = True

@@ -1,7 +1,6 @@
 """This node's links to the others, and the way to a shard's owner."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -10,7 +9,7 @@ from tenuto.cluster.roster import Member
 from tenuto.env import SECOND, Env, resolve
 from tenuto.store.protocol import Claim
 from tenuto.wire import link
-from tenuto.wire.errors import ApiError, BadRequest, Moved, Unavailable, Unreachable
+from tenuto.wire.errors import ApiError, Moved, Unavailable, Unreachable
 from tenuto.wire.link_client import Dial, LinkChannel
 from tenuto.wire.methods import Method
 from tenuto.wire.service import Caller
@@ -22,6 +21,7 @@ TIMEOUT = 10 * SECOND
 """Of a node's own calls; also how long a call waits for its shard to have an owner."""
 
 _PAUSE = SECOND // 4
+_ASK_PAUSE = SECOND // 10
 _NOBODY = Caller(knows_completed=True)
 
 
@@ -37,12 +37,31 @@ class Peers:
         self._env = env
         self._dial = dial
         self._waiting: dict[asyncio.Future[None], None] = {}
+        self._asked = (0, 0)  # After which change news was last asked for, and when.
 
     def add(self, node: str, member: Member) -> None:
+        self.others[node] = self._channel(member)
+
+    async def is_me(self, me: Member) -> bool:
+        """Whether the address that this node gives out leads to it, and not to another."""
+        channel = self._channel(me)
+        try:
+            await channel.connect()
+        except ApiError:
+            return False
+        finally:
+            await channel.close()
+        return True
+
+    def _channel(self, member: Member) -> LinkChannel:
         def metadata(link_id: str) -> dict[str, str]:
             return {link.PEER_HEADER: calls.credential(member.secret, link_id, calls.VERSION)}
 
-        self.others[node] = LinkChannel(member.address, self._env, self._dial, metadata)
+        return LinkChannel(member.address, self._env, self._dial, metadata)
+
+    def owner(self, shard: int) -> str:
+        """As far as this node knows."""
+        return self.claims[shard].owner if self.claims else ""
 
     def changed(self) -> None:
         """Some shard has another owner or epoch."""
@@ -53,7 +72,10 @@ class Peers:
     async def news(self, since: int) -> None:
         """Wait a moment for a change after that one."""
         if self.changes == since:
-            self.ask_for_news()
+            now = self._env.clock.now()
+            if self._asked[0] != since or abs(now - self._asked[1]) >= _ASK_PAUSE:
+                self._asked = (since, now)
+                self.ask_for_news()
             self._waiting[future := asyncio.get_running_loop().create_future()] = None
             try:
                 await self._env.wait(future, _PAUSE)
@@ -71,6 +93,10 @@ class Peers:
         channel = self.others.get(node)
         if channel is None:
             raise Unreachable("No node serves it yet.")
+        try:
+            await channel.connect()
+        except ApiError as error:  # Also from what has taken over the port of a node that died.
+            raise Unreachable(str(error)) from None
         envelope = calls.Envelope(
             method.path,
             method.request.encode(request),
@@ -78,24 +104,25 @@ class Peers:
             caller.knows_completed,
             caller.answers_on_decisions,
         )
-        try:
-            return method.response.parse(await channel.call(calls.ENVELOPE, envelope, timeout))
-        except BadRequest:
-            if self.others.get(node) is channel:
-                raise
-            raise Unavailable("A node has left the cluster.") from None  # Its channel is closed.
+        return method.response.parse(await channel.call(calls.ENVELOPE, envelope, timeout))
 
     async def everywhere(
-        self, method: Method[Q, R], request: Q, timeout: int = TIMEOUT
+        self, method: Method[Q, R], request: Q, timeout: int = TIMEOUT, *, insists: bool = False
     ) -> dict[str, R]:
-        """The answers of those other nodes that give one."""
+        """The answers of those other nodes that give one in time. If it `insists`, it retries."""
 
         async def ask(node: str) -> None:
-            with contextlib.suppress(ApiError):
-                answers[node] = await self.call(node, method, request, timeout)
+            while node in self.others:
+                try:
+                    answers[node] = await self.call(node, method, request, timeout)
+                    return
+                except ApiError:
+                    if not insists:
+                        return
+                await self._env.sleep(_PAUSE)
 
         answers: dict[str, R] = {}
-        await asyncio.gather(*map(ask, list(self.others)))
+        await self._env.within(timeout, asyncio.gather(*map(ask, list(self.others))))
         return answers
 
     async def once(
@@ -110,9 +137,8 @@ class Peers:
         """Make a call where the shard is believed to be. After `Moved`, it has had no effect."""
         if self.holds(shard):
             return await here()
-        owner = self.claims[shard].owner if self.claims else ""
         try:
-            return await self.call(owner, method, request, timeout, caller)
+            return await self.call(self.owner(shard), method, request, timeout, caller)
         except Unreachable as error:
             raise Moved(str(error)) from None
 

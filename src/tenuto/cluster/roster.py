@@ -39,16 +39,16 @@ class Roster:
 
         self._changes: dict[str, tuple[int, int]] = {}  # Its last beat, and ours when we saw that.
 
-    def read(self, members: Mapping[str, Member], beats: int) -> list[str]:
-        """Take in notes that were read after so many beats of ours. Returns the dead."""
+    def read(self, members: Mapping[str, Member], began: int, ended: int) -> list[str]:
+        """Take in notes whose reading began and ended at these beats of ours. Returns the dead."""
         known, self._changes = self._changes, {}
         for node, member in members.items():
             last = known.get(node)
-            self._changes[node] = last if last and last[0] == member.beat else (member.beat, beats)
+            self._changes[node] = last if last and last[0] == member.beat else (member.beat, ended)
         self.alive = {
             node: members[node]
             for node, (_, at) in sorted(self._changes.items())
-            if beats - at < LEASE_BEATS
+            if began - at < LEASE_BEATS
         }
         self.serving = _connected({n: each for n, each in self.alive.items() if each.is_ready})
         return [node for node in self._changes if node not in self.alive]

@@ -1,7 +1,8 @@
 """Delivers the outboxes of runs.
 
 A message leaves only once it is committed, goes in order with others to the same receiver, and is
-tried until the receiver takes it or refuses it for good. One receiver never holds up another.
+tried until the receiver takes it or refuses it for good. One receiver never holds up another, and
+nor does a node that is away.
 
 Between nodes a letter can arrive after its sender has given up on it, and so after later ones. It
 is therefore bound to the epoch that its receiver had before it was read, and within that epoch
@@ -52,6 +53,7 @@ class Courier:
         self._tasks: dict[_Route, asyncio.Task[None]] = {}
         self._posted: set[_Route] = set()  # Since their task last looked at the outbox.
         self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._slots_at = weakref.WeakValueDictionary[str, asyncio.Semaphore]()  # Each other node.
         self._shares = weakref.WeakValueDictionary[Receiver, asyncio.Semaphore]()
         self._stopped = False
 
@@ -73,7 +75,10 @@ class Courier:
         try:
             sender = Target(self._domains.with_id(key[0]), key[1], route[0])
             share = self._shares.setdefault(route[1], asyncio.Semaphore(_TO_ONE_RECEIVER))
-            async with share, self._slots:
+            slots, peers = self._slots, self._peers
+            if peers and not peers.holds(shard := (await self._locate(sender, route[1]))[1]):
+                slots = self._slots_at.setdefault(peers.owner(shard), asyncio.Semaphore(_AT_ONCE))
+            async with share, slots:
                 while route in self._posted:
                     self._posted.remove(route)
                     await self._drain(sender, route[1])
@@ -85,6 +90,10 @@ class Courier:
         finally:
             self._posted.discard(route)
             del self._tasks[route]
+
+    async def _locate(self, sender: Target, receiver: Receiver) -> tuple[Domain | None, int]:
+        domain = await self._domains.find(receiver[0]) if receiver[0] else sender.domain
+        return domain, shard_of(domain.id if domain else "", receiver[1], self._shards)
 
     async def _drain(self, sender: Target, receiver: Receiver) -> None:
         runs, earlier_first = self._runs, True
@@ -98,8 +107,7 @@ class Courier:
             return outbox.send(turn, sender.run_id, receiver), stamp
 
         while True:
-            domain = await self._domains.find(receiver[0]) if receiver[0] else sender.domain
-            shard = shard_of(domain.id if domain else "", receiver[1], self._shards)
+            domain, shard = await self._locate(sender, receiver)
             epoch, since = self._epoch(shard), self._peers.changes if self._peers else 0
             sender.is_fenced = False
             letter, stamp = await runs.update(sender, advance)

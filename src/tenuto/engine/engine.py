@@ -40,7 +40,7 @@ from tenuto.wire.shares import Shares
 RECONNECT_GRACE = 3 * SECOND
 """How long workers have to come back for their tasks, after their link or the server was lost."""
 
-_ANNOUNCEMENTS = 10
+_ANNOUNCING = 6 * SECOND  # Longer than a lease, and than a node goes without reading the domains.
 
 
 class Engine:
@@ -127,14 +127,8 @@ class Engine:
 
     async def _announce_domains(self) -> None:
         """A node that does not answer reads the change by itself, or loses its shards."""
-        if self.peers is None:
-            return
-        told: set[str] = set()
-        for _ in range(_ANNOUNCEMENTS):
-            told.update(await self.peers.everywhere(calls.RELOAD_DOMAINS, Empty(), SECOND))
-            if told >= self.peers.others.keys():
-                return
-            await self.env.sleep(SECOND // 2)
+        if self.peers:
+            await self.peers.everywhere(calls.RELOAD_DOMAINS, Empty(), _ANNOUNCING, insists=True)
 
     def revoke_link(self, link: str) -> None:
         self.spawn(self.revoke(lambda holder: holder == link))

@@ -107,6 +107,10 @@ class Matching:
                 for task_list in lists:
                     self._hand_out_queries(task_list, now)
                     self._kick(task_list)
+                if scouts and any(each.leads for each in lists):  # It is our backlog's turn.
+                    await _at_once(woken, lists)
+                    for task_list in lists:  # All of that may have been stale, or taken.
+                        scouts.pass_on(task_list)
                 await (self._parking.park(woken, hold) if hold else _at_once(woken, lists))
         finally:
             self._polls.give_back(domain_id)

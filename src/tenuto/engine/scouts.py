@@ -53,7 +53,7 @@ class Scouts:
                 task_list.followed = 0
         return ""
 
-    def _pass_on(self, task_list: TaskList) -> None:
+    def pass_on(self, task_list: TaskList) -> None:
         """Send polls that are waiting after the leads."""
         while task_list.leads and (poll := task_list.idle_poll()):
             poll.lead = task_list.leads.pop(0)
@@ -67,7 +67,7 @@ class Scouts:
                 try:
                     if await self._peers.call(node, calls.WATCH, watch):
                         task_list.leads.append(node)
-                        self._pass_on(task_list)
+                        self.pass_on(task_list)
                         return
                 except ApiError:
                     await self._env.sleep(_PAUSE)

@@ -28,6 +28,7 @@ _JOIN_BEATS = 3 * LEASE_BEATS
 _DOMAIN_BEATS = 4
 _OUT_OF_TOUCH = 4 * BEAT
 _GREETING = BEAT // 10
+_ANNOUNCING = 2 * SECOND  # By then a node has looked unasked.
 _FAREWELL = 5 * SECOND
 _decode = msgspec.msgpack.Decoder(Member).decode
 
@@ -74,10 +75,13 @@ class Steward:
 
     async def join(self, address: str, host: str) -> None:
         """Raises `BadAddress` if this node and those that serve cannot reach each other."""
+        me = Member(address, host, self._peers.secret, self._env.clock.now())
         for name, data in (await self._store.notes(NOTES)).items():
-            if ((old := _decode(data)).address, old.host) == (address, host):
+            if ((old := _decode(data)).address, old.host) == (address, host) and (
+                await self._peers.is_me(me)
+            ):
                 await self._store.put_note(name, None)  # We have its port, so it has ended.
-        me = self._me = Member(address, host, self._peers.secret, self._env.clock.now())
+        self._me = me
         await self._writes.next()
         await self.look()
         self._spawn(self._heart())
@@ -117,16 +121,14 @@ class Steward:
 
     async def _briefly(self, work: Coroutine[Any, Any, None]) -> None:
         """If it fails, our lease runs out instead."""
-        task = asyncio.create_task(work)
-        alarm = self._env.clock.call_later(_FAREWELL, task.cancel)
-        await asyncio.gather(task, return_exceptions=True)
-        alarm.cancel()
+        with contextlib.suppress(StoreError):
+            await self._env.within(_FAREWELL, work)
 
     async def _declare(self, me: Member, *, is_ready: bool) -> None:
         me.is_ready = is_ready
         await self._writes.next()
         await self.look()
-        await self._peers.everywhere(calls.LOOK, Empty())
+        await self._announce()
         await self.look()
 
     def greeted(self, node: str) -> bool:
@@ -177,7 +179,7 @@ class Steward:
         beats, claims = self._beats, await self._store.claims()
         notes = await self._store.notes(NOTES)
         members = {name.removeprefix(NOTES): _decode(data) for name, data in notes.items()}
-        before, dead = self.roster.serving, self.roster.read(members, beats)
+        before, dead = self.roster.serving, self.roster.read(members, beats, self._beats)
         if self.roster.serving != before:
             nodes = [members[node].address for node in self.roster.serving]
             log.info("The cluster has changed", extra={"nodes": nodes})
@@ -189,8 +191,8 @@ class Steward:
         for node in dead:
             await self._store.put_note(NOTES + node, None)
         if beats - self._domains_at >= _DOMAIN_BEATS:  # In case word of a change did not arrive.
-            self._domains_at = beats
             await self._domains.load()
+            self._domains_at = beats
 
     def _keep_contacts(self) -> None:
         peers, alive = self._peers, self.roster.alive
@@ -232,4 +234,4 @@ class Steward:
             self._spawn(self._announce())
 
     async def _announce(self) -> None:
-        await self._peers.everywhere(calls.LOOK, Empty())
+        await self._peers.everywhere(calls.LOOK, Empty(), _ANNOUNCING)

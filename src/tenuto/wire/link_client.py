@@ -147,9 +147,16 @@ class LinkChannel:
         if len(body) > link.ENTRY_BYTES:
             raise grpc.too_large(len(body))
         current = self._link
+        if current is None or current.outgoing.closed:
+            current = await self.connect()
+        return method.response.parse(await current.send(method.path, body, timeout))
+
+    async def connect(self) -> _Link:
+        """A call that is made straight after this is sure to be sent."""
+        current = self._link
         while current is None or current.outgoing.closed:
             current = await self._reconnect()
-        return method.response.parse(await current.send(method.path, body, timeout))
+        return current
 
     def on_reconnect(self, callback: Callable[[str], None]) -> Callable[[], None]:
         self._listeners.append(callback)

@@ -94,7 +94,7 @@ class ServerLink:
             if (
                 self._outgoing.unsent_bytes > _CROWDED
                 and len(reply[2]) > limits.KIB
-                and path in _READS
+                and getattr(request, "path", path) in _READS  # Another node wraps its calls.
             ):
                 del reply, response  # The error keeps this frame.
                 raise busy("many replies for this link at once")
