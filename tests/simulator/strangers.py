@@ -83,7 +83,7 @@ async def story(user, _):
     working = asyncio.ensure_future(
         _work(user, user.world.connect(asyncio.get_running_loop(), is_cadence=True))
     )
-    for _ in range(pick.randint(4, 14)):
+    for number in range(pick.randint(4, 14)):
         await user.think()
         id, request_id = pick.choice(IDS), client.env.new_id()
         start = pb.StartWorkflowExecutionRequest(
@@ -98,7 +98,7 @@ async def story(user, _):
             retry_policy=pick.choice([None, d.policy(attempts=2)]),
         )
         with contextlib.suppress(NotFound, WorkflowExists):
-            if pick.random() < 0.15:
+            if pick.random() < 0.15 and number:
                 await user.reset(client.handle(user.world.raw.options(id=id)))
             elif pick.random() < 0.3:
                 await user.acknowledged(client.call(methods.START, start))
