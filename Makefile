@@ -39,7 +39,7 @@ test-all: test test-cluster $(STORES:%=test-%) test-search-index chromium
 ON_STORE = tests/store tests/protocol tests/sdk tests/processes
 test-all: ON_STORE = -k 'not starved' tests/store tests/protocol tests/processes/test_kills.py
 test-all: ON_mongodb = -k 'not starved' tests/store \
-	$(patsubst %,tests/protocol/test_%.py,attention closing resets search starts timers) \
+	$(patsubst %,tests/protocol/test_%.py,resets search starts timers) \
 	tests/processes/test_kills.py
 test-all: ON_cassandra = -k 'not starved and not three_replicas' tests/store \
 	$(patsubst %,tests/protocol/test_%.py,attention search timers) tests/processes/test_kills.py

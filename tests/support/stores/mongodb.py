@@ -37,7 +37,7 @@ class Mongod:
         port = free_port()
         self.address, self._log = f"127.0.0.1:{port}", folder / "log"
         self._command = [program, "--dbpath", folder, "--port", str(port), "--bind_ip", "127.0.0.1"]
-        self._command += ["--nounixsocket", "--wiredTigerCacheSizeGB", "0.5", *options]
+        self._command += ["--nounixsocket", "--wiredTigerCacheSizeGB", "2", *options]
         self._command += ["--setParameter", "diagnosticDataCollectionEnabled=false"]
         self._command += ["--setParameter", "enableTestCommands=1"]
         self.client = MongoClient(self.address, directConnection=True, timeoutMS=30_000)
