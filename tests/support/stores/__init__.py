@@ -50,6 +50,9 @@ def _wait(work):
 class Inline:
     """A store whose calls never suspend, so that a virtual clock can tell when all is still."""
 
+    # A node of a cluster calls its store several times a second, and these tests let days pass.
+    is_shared = False
+
     def __init__(self, url, search_index=None):
         self._store = _wait(open_store(url, Env(), search_index))
 
