@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SCHEMA_LAG, _PAUSE = 20 * SECOND, SECOND // 4
-_CHANGE = re.compile(r"(CREATE|ALTER) TABLE (\w+)\s+(.*)", re.DOTALL)
+_CHANGE = re.compile(r"(CREATE|ALTER) TABLE (?:IF NOT EXISTS )?(\w+)\s+(.*)", re.DOTALL)
 
 
 class Meta(msgspec.Struct):
