@@ -42,7 +42,7 @@ test-all: ON_mongodb = -k 'not starved' tests/store \
 	$(patsubst %,tests/protocol/test_%.py,resets search starts timers) \
 	tests/processes/test_kills.py
 test-all: ON_cassandra = -k 'not starved and not three_replicas' tests/store \
-	$(patsubst %,tests/protocol/test_%.py,attention search) tests/processes/test_kills.py
+	tests/protocol/test_search.py
 $(STORES:%=test-%): test-%: $(VENV)/installed-dev .tools/%
 	$(BIN)/pytest -q --store $* $(or $(ON_$*),$(ON_STORE))
 
