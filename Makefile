@@ -38,6 +38,9 @@ test-all: test test-cluster $(STORES:%=test-%) test-search-index chromium
 # The store suite and the end-to-end suite on a real database. test-all runs the shorter list.
 ON_STORE = tests/store tests/protocol tests/sdk tests/processes
 test-all: ON_STORE = -k 'not starved' tests/store tests/protocol tests/processes/test_kills.py
+test-all: ON_mysql = -k 'not starved' tests/store \
+	$(patsubst %,tests/protocol/test_%.py,attention resets search starts timers) \
+	tests/processes/test_kills.py
 test-all: ON_mongodb = -k 'not starved' tests/store \
 	$(patsubst %,tests/protocol/test_%.py,resets search starts timers) \
 	tests/processes/test_kills.py

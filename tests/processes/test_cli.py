@@ -39,7 +39,8 @@ async def test_the_server_logs_json_and_stops_gracefully(processes):
     taken = processes.run("server", "--port", str(processes.port), "--store", "sqlite:///other.db")
     assert taken.returncode == 1 and "Stop what uses that port" in taken.stderr
     assert await processes.end(server, signal.SIGTERM) == 0
-    serving, stopping = map(json.loads, server.log.read_text().splitlines())
+    lines = map(json.loads, server.log.read_text().splitlines())
+    serving, stopping = (line for line in lines if line["message"] != "The cluster has changed")
     assert (serving["address"], stopping["message"]) == (processes.address, "Stopping")
     assert not (processes.folder / "tenuto.db-wal").exists()
 
