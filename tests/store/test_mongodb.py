@@ -362,7 +362,7 @@ async def test_calls_end_while_the_server_is_silent_and_work_after_a_restart(mon
                 store.commit([Batch(0, epoch, [])]),
                 store.claim("a", {1: 0}),
                 store.workflow("d", "kept"),
-                store.wakeups((0, ""), 9, 9),
+                *(store.wakeups((0, ""), 9, 9) for _ in range(100)),
                 store.count("d", Query(), MINUTE),
                 store.put_note("n", b""),
                 return_exceptions=True,

@@ -11,11 +11,10 @@ from pymongo import ReturnDocument
 from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.errors import DuplicateKeyError
 
-from tenuto.env import SECOND
 from tenuto.store.gathering import Gathering
 from tenuto.store.mongodb import changes, records
 from tenuto.store.mongodb.commits import Committer
-from tenuto.store.mongodb.replica_set import PATIENCE, Document, ReplicaSet
+from tenuto.store.mongodb.replica_set import Document, ReplicaSet
 from tenuto.store.mongodb.search import Searcher, having
 from tenuto.store.mongodb.sweeper import Sweeper
 from tenuto.store.mongodb.writes import starting
@@ -40,19 +39,22 @@ def _among(shards: Shards) -> dict[str, Any]:
 
 
 class _Turns:
-    """Bounds the calls in flight. The wait for a turn ends too."""
+    """Bounds the calls in flight. If one fails so do those behind, or their waits would add up."""
 
     def __init__(self) -> None:
         self._slots = asyncio.Semaphore(_READS)
+        self._failure: StoreError | None = None
 
     async def __aenter__(self) -> None:
-        try:
-            async with asyncio.timeout(PATIENCE / 2 / SECOND):
-                await self._slots.acquire()
-        except TimeoutError:
-            raise StoreError("MongoDB is not keeping up with reads. Check its load.") from None
+        before = self._failure
+        await self._slots.acquire()
+        if self._failure is not before:
+            self._slots.release()
+            raise StoreError(str(self._failure))
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, _kind: object, error: object, _trace: object) -> None:
+        if isinstance(error, StoreError):
+            self._failure = error
         self._slots.release()
 
 
