@@ -58,7 +58,12 @@ async def _filled(session: Session, table: str, rows: list[Any]) -> list[Record]
     if not large:
         return [Record(*row[:-1]) for row in rows]
     query = f"SELECT id, key, small, WRITETIME(size), size, large FROM ${table}"
-    found = await each(session.rows(f"{query} WHERE id = ? AND key = ?", *at) for at in large)
+
+    async def fetch(at: tuple[str, str]) -> list[Any]:
+        async with session.large_reads:
+            return await session.rows(f"{query} WHERE id = ? AND key = ?", *at)
+
+    found = await each(map(fetch, large))
     again: Any = dict(zip(large, found, strict=True))  # A row may have changed meanwhile.
     return [
         Record(id, key, small + large, stamp)

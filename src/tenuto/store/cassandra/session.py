@@ -103,6 +103,9 @@ def _cluster(url: Url, options: Options) -> Any:
 class Session:
     def __init__(self, url: Url, options: Options, env: Env) -> None:
         self.url, self.options, self.env = url, options, env
+        self.large_reads = asyncio.Semaphore(_AT_ONCE)
+        """Or a burst of them would fill the connection, and time out every other request."""
+
         self._cluster: Any = None
         self._session: Any = None
         self._prepared: dict[str, Any] = {}
