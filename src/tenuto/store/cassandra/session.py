@@ -198,7 +198,10 @@ class Session:
             result = response.result()
         except Exception as error:
             raise self._explain(error) from None
-        return result.current_rows, result.paging_state
+        # The response is in a cycle with its timer, and would hold the rows until a collection.
+        rows = result.current_rows.copy()
+        result.current_rows.clear()
+        return rows, result.paging_state
 
     def _explain(self, error: Exception) -> StoreError:
         if isinstance(error, NoHostAvailable) and error.errors:
