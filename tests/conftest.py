@@ -1,5 +1,6 @@
 import contextlib
 import logging
+import signal
 
 import pytest
 from hypothesis import settings
@@ -15,6 +16,9 @@ from tenuto.wire.errors import BadRequest  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 STARVED = Settings(cache_bytes=0, commit_bytes=1, backlog_page=2, wakeup_page=2, gate_width=2)
 
