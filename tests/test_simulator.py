@@ -7,6 +7,7 @@ import pytest
 from simulator.__main__ import command, play
 from simulator.bugs import BUGS
 from simulator.workloads import User
+from simulator.world import World
 from support.processes import TESTS
 
 # A process that is killed leaves coroutines that never began.
@@ -22,7 +23,8 @@ def test_seeds_pass(first):
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(bug):
-    seed = next(seed for seed in range(1000) if play(seed, bug)[0])
+    seeds = (n for n in range(5000) if bug != "unfenced-read" or World(n).can_depose_a_server)
+    seed = next(seed for seed in seeds if play(seed, bug)[0])
     assert play(seed)[0] is None
 
 

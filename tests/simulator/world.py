@@ -77,6 +77,10 @@ class World(Universe):
         self._servers = []
         self._workers, self._connections, self._processes = {}, [], []
 
+    @property
+    def can_depose_a_server(self):
+        return self._server_count > 1 and "server pause" in self._blows
+
     def span(self, shortest, longest):
         """As likely in one order of magnitude as in another."""
         return int(shortest * (longest / shortest) ** self.pick.random())
@@ -191,7 +195,8 @@ class World(Universe):
 
         while self._is_stormy:
             await process.env.sleep(self.span(50 * MILLISECOND, SECOND))
-            if ids := list(self.auditor.ids.values()):
+            heads = self.auditor.heads
+            if ids := [id for run, id in self.auditor.ids.items() if not heads[run].facts.status]:
                 reads.add(asyncio.create_task(read(self.pick.choice(ids))))
         await asyncio.gather(*reads)
 
