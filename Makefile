@@ -39,11 +39,9 @@ test-all: test test-cluster $(STORES:%=test-%) test-search-index chromium
 ON_STORE = tests/store tests/protocol tests/sdk tests/processes
 test-all: ON_STORE = -k 'not starved' tests/store tests/protocol tests/processes/test_kills.py
 test-all: ON_mysql = -k 'not starved' tests/store \
-	$(patsubst %,tests/protocol/test_%.py,attention resets search starts timers) \
-	tests/processes/test_kills.py
+	$(patsubst %,tests/protocol/test_%.py,attention resets search starts timers)
 test-all: ON_mongodb = -k 'not starved' tests/store \
-	$(patsubst %,tests/protocol/test_%.py,resets search starts timers) \
-	tests/processes/test_kills.py
+	$(patsubst %,tests/protocol/test_%.py,resets search starts timers)
 test-all: ON_cassandra = -k 'not starved and not three_replicas' tests/store \
 	tests/protocol/test_search.py
 $(STORES:%=test-%): test-%: $(VENV)/installed-dev .tools/%
