@@ -69,7 +69,8 @@ def measure(driver, seconds, slow_sync):
 
 def figures_of(command, environment=None):
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
-    return {line["workload"]: line for line in map(json.loads, output.splitlines())}
+    ours = (line for line in output.splitlines() if b'"workload":' in line)  # Peers log here too.
+    return {line["workload"]: line for line in map(json.loads, ours)}
 
 
 def median(rounds, workload, figure):
@@ -97,7 +98,7 @@ def print_table(rounds, ratios, workloads=FIGURES):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=10, help="length of a closed loop")
+    parser.add_argument("--seconds", type=float, default=6, help="length of a closed loop")
     parser.add_argument("--slow-sync", type=int, metavar="MS", help="delay each sync; fewer peers")
     parser.add_argument("--chart", type=Path, help="a picture to draw")
     args = parser.parse_args()

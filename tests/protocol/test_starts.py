@@ -38,6 +38,7 @@ async def test_decision_timeout_is_lowered_to_four_minutes(server):
         ({"domain": ""}, "domain is not set"),
         ({"id": ""}, "workflow id is not set"),
         ({"id": "é" * 501}, "1000 bytes"),
+        ({"active_cluster_selection_policy": {"cluster_attribute": {"name": "x" * 1001}}}, "1000"),
         ({"workflow_type": None}, "workflow type"),
         ({"tasks": "/__cadence_sys/x"}, "must not start"),
         ({"timeout": 0}, "execution timeout"),

@@ -15,10 +15,26 @@ def test_a_url_is_read_and_shown_without_its_secrets():
     assert url.scrub(ValueError(f"p@ss in {url.text}")) == f"*** in {url!r}"
 
 
-@pytest.mark.parametrize("password", ["se/cret", "se?cret", "se#cret", "se[cret", "12/cret"])
+@pytest.mark.parametrize("password", ["se/cret", "se@cret", "se:cret", "se#cret", "se[cret", "12/cret"])
 def test_a_password_that_is_not_escaped_is_refused_and_not_shown(password):
     with pytest.raises(StoreError, match=r"^mysql://db/shop is malformed.*percent-encode"):
         urls.parse(f"mysql://ada:{password}@db/shop")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mysql://ada:se?cret@db/shop",
+        "postgresql://db/shop?user=me@srv&password=secret",
+        "postgresql://db/shop?password=se@cret",
+        "host=db password=secret",
+        "password=secret host=a://b",
+    ],
+)
+async def test_no_part_of_an_ambiguous_url_is_shown(url):
+    with pytest.raises(StoreError) as refused:
+        await open_store(url, Env())
+    assert "cret" not in str(refused.value) + urls.redact(url)
 
 
 async def test_a_missing_driver_gives_the_install_command(monkeypatch):

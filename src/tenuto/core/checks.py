@@ -88,6 +88,10 @@ def new_run(
         size(spec.header.ByteSize(), "header")
         if lanes.HEADER in spec.header.fields:
             lanes.parse(spec.header.fields[lanes.HEADER].data, is_keyed=True)
+    if has("active_cluster_selection_policy"):
+        where = spec.active_cluster_selection_policy.cluster_attribute
+        length(where.scope, "cluster attribute's scope")
+        length(where.name, "cluster attribute's name")
     if has("retry_policy"):
         retry.check(spec.retry_policy)
     if spec.cron_schedule:

@@ -248,7 +248,7 @@ def _undoing(row: Any) -> p.Write:
 
 async def _clear(writer: _Holder, advance: Advance) -> None:
     """The source may have run since. Domains and blobs cannot be deleted, but can be put again."""
-    for kind in p.DUMPED:
+    for kind in (*p.DUMPED, p.Chunk):  # A store may finish deleting history only when it is read.
         if kind not in (p.Blob, p.BlobChunk):
             async for page in _pages(writer.store, kind):
                 await writer.write(set(map(_undoing, page)))

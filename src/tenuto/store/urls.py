@@ -6,12 +6,19 @@ from dataclasses import dataclass
 
 from tenuto.store.protocol import StoreError
 
+_SCHEME = re.compile(r"[\w+]+")
 _SECRETS = re.compile(r"(?<=://).*@|\?.*", re.DOTALL)
 
 
 def redact(url: str) -> str:
     """Without the user, the password and the options, even if they are not escaped."""
-    return url if url.lower().startswith("sqlite:") else _SECRETS.sub("", url)
+    scheme, is_url, rest = url.partition("://")
+    if scheme.lower() == "sqlite":
+        return url
+    if not (is_url and _SCHEME.fullmatch(scheme)):
+        return "..."
+    # After a question mark, an @ may end a password or be part of an option.
+    return f"{scheme}://..." if "@" in rest.partition("?")[2] else _SECRETS.sub("", url)
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +47,9 @@ def parse(text: str) -> Url:
     """`scheme://user:password@host:port,host:port/database?option=value`."""
     try:
         parts = urllib.parse.urlsplit(text)
-        if "@" in parts.path + parts.fragment or parts.fragment:
+        if text.count("@") > min(parts.netloc.count("@"), 1) or parts.fragment:
+            raise ValueError
+        if ":" in (parts.password or ""):  # Drivers differ on what this would mean.
             raise ValueError
         places = parts.netloc.rpartition("@")[2].split(",")
         hosts = [urllib.parse.urlsplit(f"//{place}") for place in places]
@@ -55,5 +64,5 @@ def parse(text: str) -> Url:
     except ValueError:
         raise StoreError(
             f"{redact(text)} is malformed. Write SCHEME://USER:PASSWORD@HOST:PORT/DATABASE, and "
-            "percent-encode any of / ? # [ ] in the password."
+            "percent-encode any of @ : / ? # [ ] in a password or an option."
         ) from None

@@ -14,8 +14,8 @@ from tenuto.wire import pb
 
 _GROUPS = {Kind.KEYWORD: "text", Kind.STRING: "words", Kind.DOUBLE: "real"}
 _TYPES: dict[str, dict[str, Any]] = {
-    "text": {"type": "keyword"},
-    "folded": {"type": "keyword", "doc_values": False},  # For LIKE.
+    "text": {"type": "keyword", "ignore_above": 8191},  # Lucene would refuse a longer term.
+    "folded": {"type": "keyword", "doc_values": False, "ignore_above": 8191},  # For LIKE.
     "words": {"type": "text", "analyzer": "whitespace", "norms": False},
     "whole": {"type": "long"},
     "real": {"type": "double"},

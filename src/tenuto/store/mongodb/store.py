@@ -258,11 +258,10 @@ class MongoStore:
     async def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
         name, rows_of = records.DUMPS[kind]
         later: Document = {}
-        dead = {d["_id"] for d in await self._find("dead_branches", {})} if kind is Chunk else None
+        if kind is Chunk:
+            await self._sweeper.finish()
         while documents := await self._find(name, later, -_DUMP_ROWS):
             later = {"_id": {"$gt": documents[-1]["_id"]}}
-            if dead:
-                documents = [each for each in documents if each["_id"]["branch"] not in dead]
             if rows := [row for document in documents for row in rows_of(document)]:
                 yield rows
 

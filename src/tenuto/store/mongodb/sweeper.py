@@ -1,7 +1,7 @@
 """Deletes the history of dead branches, which can be far more than a transaction can hold.
 
 A commit only adds the branch to `dead_branches`. Nothing refers to it after that, and its id is not
-used again, so any node may delete its chunks, at any time and in any number of attempts.
+used again before it is swept, so any node may delete its chunks, in any number of attempts.
 """
 
 import asyncio
@@ -41,6 +41,13 @@ class Sweeper:
                 self.dead -= ours
         except StoreError as error:
             log.warning("The history of deleted runs is left for the next deletion. %s", error)
+
+    async def finish(self) -> None:
+        """Leave no branch marked, so that a copy can put the same ids again."""
+        if self._task:
+            await asyncio.wait([self._task])
+        while await self._sweep():
+            pass
 
     async def _sweep(self) -> bool:
         """Says whether there may be more."""
