@@ -78,7 +78,8 @@ func main() {
 	address := flag.String("address", "127.0.0.1:7833", "the server's gRPC port")
 	domain := flag.String("domain", "default", "a domain that exists")
 	seconds := flag.Float64("seconds", 10, "length of a closed loop")
-	pollers := flag.Int("pollers", 16, "of each kind of task")
+	pollers := flag.Int("pollers", 16, "of each kind of task, in each worker")
+	workers := flag.Int("workers", 4, "the client holds each to 1,000 polls a second")
 	flag.Parse()
 
 	outbound := grpc.NewTransport().NewSingleOutbound(*address)
@@ -94,14 +95,16 @@ func main() {
 		Visibility: apiv1.NewVisibilityAPIYARPCClient(config),
 	})
 
-	w := worker.New(service, *domain, taskList, worker.Options{
-		Logger:                           zap.NewNop(),
-		MaxConcurrentDecisionTaskPollers: *pollers,
-		MaxConcurrentActivityTaskPollers: *pollers,
-	})
-	w.RegisterWorkflow(chain)
-	w.RegisterActivity(echo)
-	check(w.Start())
+	for range *workers {
+		w := worker.New(service, *domain, taskList, worker.Options{
+			Logger:                           zap.NewNop(),
+			MaxConcurrentDecisionTaskPollers: *pollers,
+			MaxConcurrentActivityTaskPollers: *pollers,
+		})
+		w.RegisterWorkflow(chain)
+		w.RegisterActivity(echo)
+		check(w.Start())
+	}
 
 	c := client.NewClient(service, *domain, nil)
 	closedLoop(c, 1, 2*time.Second)
