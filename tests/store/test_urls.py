@@ -15,7 +15,9 @@ def test_a_url_is_read_and_shown_without_its_secrets():
     assert url.scrub(ValueError(f"p@ss in {url.text}")) == f"*** in {url!r}"
 
 
-@pytest.mark.parametrize("password", ["se/cret", "se@cret", "se:cret", "se#cret", "se[cret", "12/cret"])
+@pytest.mark.parametrize(
+    "password", ["se/cret", "se@cret", "se:cret", "se#cret", "se[cret", "12/cret"]
+)
 def test_a_password_that_is_not_escaped_is_refused_and_not_shown(password):
     with pytest.raises(StoreError, match=r"^mysql://db/shop is malformed.*percent-encode"):
         urls.parse(f"mysql://ada:{password}@db/shop")

@@ -21,6 +21,7 @@ from tenuto.wire.link_client import LinkChannel
 
 FAULTS = ("kill", "stop", "cut_from_store", "cut_from_peers", "restart_database", "roll")
 _LEASE_AND_MORE = 6
+_ROUNDS = 8  # Of each client, so that some of them meet every node's shards.
 
 
 class Wire:
@@ -79,10 +80,9 @@ class Node:
 class Drill:
     def __init__(self, processes, database):
         self.nodes = [Node(processes) for _ in range(3)]
-        self.spans = []  # When each short workflow began and ended.
         self._processes, self._database = processes, database
         self._is_over, self._numbers = False, itertools.count(1)
-        self._begun = {}
+        self._finished, self._longest = [0] * 6, 0  # Of short workflows, by client.
 
     @contextlib.asynccontextmanager
     async def running(self):
@@ -102,7 +102,7 @@ class Drill:
             async with asyncio.TaskGroup() as self._load:
                 for number in range(6):
                     self._load.create_task(self._keep_ledger())
-                    self._load.create_task(self._run_short_workflows(addresses))
+                    self._load.create_task(self._run_short_workflows(number, addresses))
                     self._load.create_task(self._write_and_read(pinned[number % 3]))
                 self._load.create_task(self._fill_lanes())
                 await self.recovered()
@@ -123,12 +123,13 @@ class Drill:
             await handle.signal(Ledger.enter, 0)
             assert await handle.result() == entered
 
-    async def _run_short_workflows(self, addresses):
+    async def _run_short_workflows(self, number, addresses):
         async with tenuto.connect(addresses) as client:
             while await self._pace():
-                began = self._begun[asyncio.current_task()] = time.monotonic()
+                began = time.monotonic()
                 await client.execute(laned.turn)
-                self.spans.append((began, time.monotonic()))
+                self._longest = max(self._longest, time.monotonic() - began)
+                self._finished[number] += 1
 
     async def _write_and_read(self, pinned):
         """The reads go through one node, also while it is deposed."""
@@ -174,13 +175,11 @@ class Drill:
 
     async def recovered(self):
         """Wait until work flows on all nodes' shards. Gives the longest that a workflow took."""
-        since = time.monotonic()
-        while sum(began > since for began, _ in self.spans[-100:]) < 30 or (
-            min(self._begun.values()) < since
-        ):
+        goals = [count + _ROUNDS for count in self._finished]
+        while any(count < goal for count, goal in zip(self._finished, goals, strict=True)):
             await asyncio.sleep(0.05)
-        spans, self.spans = self.spans, []
-        return max(ended - began for began, ended in spans)
+        longest, self._longest = self._longest, 0
+        return longest
 
     async def kill(self, node):
         await self._processes.end(node.process)
