@@ -179,7 +179,7 @@ async def test_errors_give_the_remedy_and_never_the_password(mongo):
     for wrong, remedy in [
         (url.replace(secret, f"{secret}x"), "Check the user and the password"),
         (f"{host}/other?authSource={name}", "readWrite on other"),
-        (url.replace(secret, f"{secret}@x"), "not a usable MongoDB URL"),
+        (url.replace(secret, f"{secret}%x"), "not a usable MongoDB URL"),
         (f"{url}?replicaSet=other", "Check that it has a primary"),
         (host, "names no database"),
     ]:
