@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import itertools
 
 import pytest
 
@@ -226,11 +227,14 @@ async def test_only_the_secret_and_an_adjacent_version_make_a_peer(listening):
 async def test_an_embedded_engine_on_a_shared_store_serves_only_its_peers():
     store = SqliteStore(":memory:", Env())
     async with run_node(Shared(store), Env()) as one, run_node(Shared(store), Env()) as two:
-        for id in IDS:
-            await one.channel.call(
-                methods.START, pb.StartWorkflowExecutionRequest(**Nodes.spec(None, id))
-            )
-        assert one.address is None and two.engine.commits.cache.entries
+        while not two.engine.commits.epochs:  # On a slow machine, `one` hands them over late.
+            await asyncio.sleep(0.05)
+        domain = one.engine.domains.named("default").id
+        ids = (f"w{n}" for n in itertools.count())
+        id = next(id for id in ids if two.engine.commits.holds(shard_of(domain, id, SHARDS)))
+        start = pb.StartWorkflowExecutionRequest(**Nodes.spec(None, id))
+        await one.channel.call(methods.START, start)
+        assert one.address is None and list(two.engine.commits.cache.entries) == [(domain, id)]
         channel = LinkChannel(two.engine.steward.roster.alive[two.engine.peers.id].address, Env())
         with pytest.raises(ApiError, match="only the other nodes"):
             await channel.call(methods.HEALTH, pb.HealthRequest())
