@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from tenuto.core import checks
+from tenuto.core import builtin, checks
 from tenuto.env import DAY
 from tenuto.wire import lanes, limits, pb
 from tenuto.wire.errors import BadRequest
@@ -86,6 +86,15 @@ def default_registration() -> pb.RegisterDomainRequest:
     )
 
 
+def built_in(name: str) -> pb.Domain:
+    request = pb.RegisterDomainRequest(
+        name=name,
+        description="The server's own workflows",
+        workflow_execution_retention_period=duration(builtin.RETENTION_DAYS * DAY),
+    )
+    return register(request, builtin.IDS[name])
+
+
 def register(request: pb.RegisterDomainRequest, domain_id: str) -> pb.Domain:
     checks.name(request.name, "domain")
     if not _NAME.fullmatch(request.name):
@@ -146,6 +155,8 @@ def fail_over(old: pb.Domain, request: pb.FailoverDomainRequest) -> pb.Domain:
 
 
 def deprecate(old: pb.Domain) -> pb.Domain:
+    if old.name in builtin.IDS:
+        raise BadRequest(f"The server needs the domain {old.name} for its own workflows.")
     return recast(old, pb.Domain, status=pb.DOMAIN_STATUS_DEPRECATED)
 
 

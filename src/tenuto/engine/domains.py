@@ -1,12 +1,15 @@
-"""The domains and the search attributes, all in memory, and written through to the store."""
+"""The domains and the search attributes, all in memory, and written through to the store.
+
+A built-in domain is known from the start, but is stored and listed only once it is used.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 
 from google.protobuf.message import DecodeError
 
-from tenuto.core import search_attributes
-from tenuto.core.domains import Domain
+from tenuto.core import builtin, search_attributes
+from tenuto.core.domains import Domain, built_in
 from tenuto.search.attributes import DEFAULTS, Kind, Kinds
 from tenuto.store.protocol import DomainRow, Store, StoreError
 from tenuto.wire import pb
@@ -16,9 +19,9 @@ from tenuto.wire.errors import BadRequest, DomainExists, NotFound, Unavailable
 class Domains:
     def __init__(self, store: Store, announce: Callable[[], Awaitable[None]]) -> None:
         """`announce` returns once the other nodes know of a change."""
-        self.by_id: dict[str, Domain] = {}
+        self._by_name = {name: Domain.of(built_in(name)) for name in builtin.IDS}
+        self.by_id = {domain.id: domain for domain in self._by_name.values()}
         self.search_kinds: Kinds = DEFAULTS
-        self._by_name: dict[str, Domain] = {}
         self._revisions: dict[str, int] = {}
         self._store = store
         self._announce = announce
@@ -53,7 +56,11 @@ class Domains:
 
     def listed(self) -> list[Domain]:
         """Those that are not deleted, in order of id."""
-        return list(self._by_name.values())
+        return [domain for domain in self._by_name.values() if domain.id in self._revisions]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._revisions
 
     def named(self, name: str) -> Domain:
         domain = self._by_name.get(name)
@@ -73,8 +80,13 @@ class Domains:
 
     async def register(self, record: pb.Domain) -> None:
         async with self._turn:
-            if not await self._put(record):
+            if record.name in builtin.IDS or not await self._put(record):
                 raise DomainExists(f"The domain {record.name} already exists.")
+
+    async def store_builtin(self, name: str) -> None:
+        async with self._turn:
+            if builtin.IDS[name] not in self._revisions:
+                await self._put(self.named(name).record)
 
     async def change(self, name: str, change: Callable[[pb.Domain], pb.Domain]) -> pb.Domain:
         async with self._turn:

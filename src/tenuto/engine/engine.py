@@ -77,6 +77,7 @@ class Engine:
             store, env, settings, self.commits.held, lambda due: self.wake(self._target(due))
         )
         self.courier = Courier(self.runs, self.domains, self.commits, peers, store.shards)
+        self.on_moved: list[Callable[[], None]] = []  # Told when this node's shards change.
         self._is_stopping = False
         self._background: set[asyncio.Task[None]] = set()
 
@@ -87,7 +88,7 @@ class Engine:
         else:
             await self.commits.take_all()
         await self.domains.load()
-        if not self.domains.by_id:
+        if self.domains.is_empty:
             with contextlib.suppress(DomainExists):
                 record = domains.register(domains.default_registration(), self.env.new_id())
                 await self.domains.register(record)
@@ -206,3 +207,5 @@ class Engine:
         self.queries.release_unless(is_held)
         if self.peers:
             self.peers.changed()
+        for tell in self.on_moved:
+            tell()

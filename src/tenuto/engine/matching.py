@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from tenuto.cluster import calls
@@ -60,6 +60,7 @@ class Matching:
         self.lists: dict[str, TaskList] = {}
         self.dismissals = 0  # A poll that is away on another node has to notice one by this.
         self.blocked = Blocked(runs)
+        self.on_demand: dict[str, Callable[[], None]] = {}  # What starts a queue's built-in worker.
         self._store = store
         self._env = env
         self._page = settings.backlog_page
@@ -174,6 +175,8 @@ class Matching:
         size = _LARGEST_PAGE if has_history else limits.PAYLOAD_BYTES
         task_list.queries[caller] = Grant(task, "", 0, size, None)
         task_list.askers.add(caller)
+        if queue in self.on_demand:
+            self.on_demand[queue]()
         self._hand_out_queries(task_list, now)
         try:
             yield
@@ -257,6 +260,8 @@ class Matching:
             task.ticket = Ticket(queue, self._position)
             row = Queued(queue, self._position, run.run_id, entry.shard, *entry.key, item_id)
             writes.append(row)
+            if queue in self.on_demand:
+                self.on_demand[queue]()
             if task_list is not None:
                 task_list.append(row, self._page)
                 self._kick(task_list)

@@ -13,6 +13,7 @@ from tenuto.engine.settings import Settings
 from tenuto.env import Clock, Env
 from tenuto.store import open_store
 from tenuto.store.protocol import Store
+from tenuto.system.host import System
 from tenuto.wire import http2
 from tenuto.wire.address import DEFAULT_HOST, BadAddress, split_address
 from tenuto.wire.grpc_server import GrpcServer
@@ -87,6 +88,7 @@ class Node:
     channel: InProcessChannel
     address: str | None
     ui_url: str | None
+    system: System
 
 
 @contextlib.asynccontextmanager
@@ -124,8 +126,11 @@ async def run_node(
             await engine.steward.join(where.advertised(address), socket.gethostname())
         else:
             engine.spawn(engine.revoke(channel.succeeds))
+        system = System(engine, channel)
+        stack.push_async_callback(system.stop)
+        system.start()
         ui_url = await stack.enter_async_context(_serve_ui(ui, channel, env)) if ui else None
-        yield Node(engine, channel, address if listen else None, ui_url)
+        yield Node(engine, channel, address if listen else None, ui_url, system)
 
 
 @contextlib.asynccontextmanager

@@ -159,7 +159,8 @@ class Worker:
             ended = asyncio.get_running_loop().create_future()
             everything.add_done_callback(functools.partial(_end, ended))
             try:
-                await self._client.env.wait(ended, patience)
+                if patience:
+                    await self._client.env.wait(ended, patience)
             finally:
                 for task in tasks:
                     task.cancel()
