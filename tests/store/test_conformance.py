@@ -108,6 +108,24 @@ async def test_a_dump_has_each_row_once(store, write):
     assert await store.listings(["gone", "r"]) == [listing("r", 5)]
 
 
+async def test_names_go_on_after_a_row_that_is_gone(store, write):
+    ids = [f"{letter}{n}" for letter in "aA\0é" for n in range(5)]
+    await write(*(p.PutWorkflow(id[0], id, b"1") for id in ids), *map(run, ids))
+    await write(*(listing(id, 5) for id in ids[::2]), p.PutAttribute(ids[1], "Tag", "x", "d", 0))
+    listed = [p.Name("d", listing(id, 5).workflow_id, id) for id in ids[::2]]
+    assert sorted(await store.names(p.Listing, None, 99)) == sorted(listed)
+    for kind, names, delete in (
+        (p.PutWorkflow, [p.Name(id[0], id) for id in ids], lambda n: p.DeleteWorkflow(*n[:2])),
+        (p.PutRun, [p.Name("d", "w", id) for id in ids], lambda n: p.DeleteRun(n.run_id)),
+    ):
+        found = []
+        while page := await store.names(kind, found[-1] if found else None, 4):
+            assert len(page) == 4
+            found += page
+            await write(delete(page[-1]))
+        assert sorted(found) == sorted(names)
+
+
 async def test_a_refused_batch_leaves_nothing_and_its_neighbours_commit(store, write):
     await write(p.Chunk("b", 1, 2, b"first"))
     epoch = (await acquire(store, [0]))[0]

@@ -14,7 +14,7 @@ from tenuto.core.state import WorkflowRecord
 from tenuto.core.workflow import Workflow
 from tenuto.engine import saved
 from tenuto.engine.saved import Saved
-from tenuto.store.protocol import Store, shard_of
+from tenuto.store.protocol import Store, Write, shard_of
 from tenuto.wire import lanes, limits
 from tenuto.wire.errors import Unavailable
 
@@ -28,10 +28,12 @@ _decode_record = msgspec.msgpack.Decoder(WorkflowRecord).decode
 
 class Entry(Workflow):
     __slots__ = (
+        "amend",
         "dropped",
         "flying",
         "gone",
         "is_fresh",
+        "is_still",
         "key",
         "loaded",
         "lock",
@@ -57,6 +59,8 @@ class Entry(Workflow):
         self.is_fresh = False  # Something has been read into it since its last commit began.
         self.pins = 0
         self.lock: asyncio.Event | None = None
+        self.is_still = False  # Its lock also keeps the tasks in its backlogs from starting.
+        self.amend: Callable[[list[Write]], None] | None = None  # The fixer's edit of a batch.
         self.size = 0
         # Who waits for the open batch, and for the one in flight. None when it is in neither.
         self.waiters: list[asyncio.Future[bool]] | None = None
@@ -94,11 +98,7 @@ class Cache:
         """Like `get`, reading what is missing. The entry is good until the caller next awaits."""
         if entry := self.get(key, run_id, request_key):
             return entry
-        self._shrink()
-        entry = self.entries.get(key)
-        self._check(shard := entry.shard if entry else shard_of(*key, self._store.shards))
-        if entry is None:
-            entry = self.entries[key] = Entry(key, shard)
+        entry = self.open(key)
         entry.pins += 1
         try:
             await self._fill(entry, run_id, request_key)
@@ -107,10 +107,19 @@ class Cache:
             entry.is_fresh = True
             if not entry.dropped:
                 self._measure(entry)
-        self._check(shard)
+        self._check(entry.shard)
         if entry.dropped or entry.spoiled:
             raise Unavailable("The store failed while the workflow was being read.")
         self.entries.move_to_end(key)
+        return entry
+
+    def open(self, key: Key) -> Entry:
+        """The entry, whether or not anything has been read into it."""
+        self._shrink()
+        entry = self.entries.get(key)
+        self._check(shard := entry.shard if entry else shard_of(*key, self._store.shards))
+        if entry is None:
+            entry = self.entries[key] = Entry(key, shard)
         return entry
 
     async def _fill(self, entry: Entry, run_id: str, request_key: str) -> None:

@@ -314,3 +314,6 @@ def _collect_record(entry: Entry, writes: list[Write]) -> None:
         entry.gone.add(run_id)
         writes += [DeleteRun(run_id), *map(DeleteBranch, branches)]
     entry.dirty = False
+    if entry.amend:
+        entry.amend(writes)
+        entry.amend = None

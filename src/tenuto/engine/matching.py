@@ -392,7 +392,9 @@ class Matching:
         row = task_list.head.popleft()
         cache, key, entry = self._commits.cache, (row.domain_id, row.workflow_id), None
         try:
-            entry = await cache.load(key, row.run_id)
+            while (loaded := await cache.load(key, row.run_id)).is_still and loaded.lock:
+                await loaded.lock.wait()
+            entry = loaded
             turn = self._runs.turn(entry)
             run = turn.find(row.run_id)
             task = _task(run, row.item_id) if run else None

@@ -2,14 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Concatenate, ParamSpec, TypeVar
 
 from tenuto.core.domains import Domain
 from tenuto.core.events import Congested
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
-from tenuto.engine.cache import Entry
+from tenuto.engine.cache import Entry, Key
 from tenuto.engine.commits import Commits
 from tenuto.engine.domains import Domains
 from tenuto.engine.history import Reader
@@ -39,6 +39,18 @@ class Target(Record):
 
 def commit_failed() -> Unavailable:
     return Unavailable("The store failed, so the request may not have taken effect. Send it again.")
+
+
+@contextlib.contextmanager
+def _locking(entry: Entry) -> Iterator[None]:
+    lock = entry.lock = asyncio.Event()
+    entry.pins += 1
+    try:
+        yield
+    finally:
+        entry.pins -= 1
+        entry.lock = None
+        lock.set()
 
 
 class Runs:
@@ -101,14 +113,30 @@ class Runs:
         key = (target.domain.id, target.workflow_id)
         while (entry := await self._cache.load(key)).lock is not None:
             await entry.lock.wait()
-        lock = entry.lock = asyncio.Event()
-        entry.pins += 1
-        try:
+        with _locking(entry):
             yield entry
+
+    @contextlib.asynccontextmanager
+    async def still(self, key: Key) -> AsyncIterator[Entry]:
+        """Keep the rows of a workflow id as they are, without reading any. See `flush`."""
+        while (entry := self._cache.open(key)).lock is not None:
+            await entry.lock.wait()
+        try:
+            with _locking(entry):
+                entry.is_still = True
+                await self.flush(entry)
+                yield entry
         finally:
-            entry.pins -= 1
-            entry.lock = None
-            lock.set()
+            entry.is_still = False
+            if not entry.dropped:
+                self._cache.tidy(entry)
+
+    async def flush(self, entry: Entry) -> None:
+        """Commit a locked entry's changes, if any. It raises if the lock has been lost."""
+        if entry.dropped or entry.spoiled or entry.parting:
+            raise commit_failed()
+        if (waiter := self._commits.durable(entry, is_fenced=False)) and not await waiter:
+            raise commit_failed()
 
     async def _wait_for_room(self, entry: Entry, run: Run, patience: int) -> None:
         if patience <= 0 or self._parking.closed:

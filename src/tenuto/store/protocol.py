@@ -31,6 +31,10 @@ class StoreError(Exception):
     """The store failed. If it was a commit, that may or may not have taken effect."""
 
 
+class Damaged(StoreError):
+    """A row's bytes are not those that were written. Trying again will not help."""
+
+
 class PutWorkflow(NamedTuple):
     domain_id: str
     workflow_id: str
@@ -253,6 +257,16 @@ class Wake(NamedTuple):
     workflow_id: str
 
 
+class Name(NamedTuple):
+    domain_id: str
+    workflow_id: str
+    run_id: str = ""
+
+
+Named = type[PutWorkflow | PutRun | Listing]
+"""The kinds of row that have a `Name`."""
+
+
 class Place(NamedTuple):
     """A run's place in the order of a query."""
 
@@ -403,6 +417,9 @@ class Store(Protocol):
 
     async def blob_chunk(self, key: BlobKey, index: int, sealed: bool) -> bytes | None:
         """With `sealed`, only of a blob that is."""
+
+    async def names(self, kind: Named, after: Name | None, limit: int) -> list[Name]:
+        """In an order of the store's own that never changes. `after` need not exist any more."""
 
     def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
         """Each row of one of the `DUMPED` kinds, in any order, in pages of bounded size."""

@@ -22,6 +22,7 @@ from tenuto.store.protocol import (
     Chunk,
     Claim,
     ClearAttributes,
+    Damaged,
     DeleteBranch,
     DeletePart,
     DeleteRun,
@@ -29,6 +30,8 @@ from tenuto.store.protocol import (
     Dequeue,
     DomainRow,
     Listing,
+    Name,
+    Named,
     Outcome,
     PutAttribute,
     PutPart,
@@ -112,7 +115,7 @@ _REFUSALS = (apsw.ConstraintError, apsw.TooBigError, OverflowError)
 def _verified(row: Any) -> Any:
     """A row that ends in data and its checksum, without the checksum."""
     if not isinstance(row[-2], bytes) or zlib.crc32(row[-2]) != row[-1]:
-        raise StoreError(f"SQLite could not read: {explain(apsw.CorruptError('a wrong checksum'))}")
+        raise Damaged(f"SQLite could not read: {explain(apsw.CorruptError('a wrong checksum'))}")
     return row[:-1]
 
 
@@ -370,6 +373,16 @@ class SqliteStore:
         )
         rows = self._rows(query, *key, index, sealed)
         return rows[0][0] if rows else None
+
+    async def names(self, kind: Named, after: Name | None, limit: int) -> list[Name]:
+        after = after or Name("", "")
+        if kind is PutWorkflow:
+            query = "SELECT domain_id, workflow_id FROM workflows"
+            query += " WHERE (domain_id, workflow_id) > (?1, ?2) ORDER BY 1, 2 LIMIT ?4"
+        else:
+            query = f"SELECT domain_id, workflow_id, run_id FROM {_TABLES[kind][0]}"
+            query += " WHERE run_id > ?3 ORDER BY run_id LIMIT ?4"
+        return [Name(*row) for row in self._rows(query, *after, limit)]
 
     async def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
         table, key = _TABLES[kind]

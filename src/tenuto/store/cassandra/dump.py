@@ -7,7 +7,7 @@ from typing import Any
 from tenuto.store import protocol as p
 from tenuto.store.cassandra import indexes, layout, records
 from tenuto.store.cassandra.layout import decode
-from tenuto.store.cassandra.mutations import parts_of
+from tenuto.store.cassandra.mutations import key, parts_of
 from tenuto.store.cassandra.records import Record
 from tenuto.store.cassandra.session import Session
 
@@ -42,6 +42,30 @@ async def pages(session: Session, lists: indexes.Indexes, kind: type) -> AsyncIt
             *whole, held = (list(g) for _, g in itertools.groupby(held + page, lambda r: r.id))
             yield [row for run in whole for row in _of_run(kind, run)]
         yield list(_of_run(kind, held)) if held else []
+
+
+async def names(
+    session: Session, kind: p.Named, after: p.Name | None
+) -> AsyncIterator[list[p.Name]]:
+    """In the order of their partitions' tokens."""
+    is_workflow = kind is p.PutWorkflow
+    where, values = "WHERE key = ?", ["" if is_workflow else layout.KEYS]
+    if after is not None:
+        where += " AND token(id) > token(?)"
+        values.append(key(*after[:2]) if is_workflow else key(after.run_id))
+    table = "workflows" if is_workflow else "runs"
+    async for page in records.pages(session, table, f"{where} ALLOW FILTERING", *values):
+        yield [name for record in page if (name := _name(kind, record))]
+
+
+def _name(kind: p.Named, record: Record) -> p.Name | None:
+    id = parts_of(record.id)
+    if kind is p.PutWorkflow:
+        return p.Name(*id)
+    keys = layout.decode_keys(record.data)
+    if kind is p.PutRun:
+        return keys.place and p.Name(*keys.place[1:3], id[0])
+    return keys.listed and p.Name(*keys.listed[:2], id[0])
 
 
 def _of_record(kind: type, record: Record) -> Iterator[Any]:

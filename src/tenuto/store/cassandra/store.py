@@ -164,6 +164,13 @@ class CassandraStore(Blobs):
         found = await registers.change(self._session, "domains", edit)
         return row.id in found and decode(found[row.id])[-1] == mine
 
+    async def names(self, kind: p.Named, after: p.Name | None, limit: int) -> list[p.Name]:
+        found: list[p.Name] = []
+        async for page in dump.names(self._session, kind, after):
+            if len(found := found + page) >= limit:
+                break
+        return found[:limit]
+
     async def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
         own: Mapping[type, Any] = {p.Blob: self._dump_blobs, p.BlobChunk: self._dump_blob_chunks}
         pages = own[kind]() if kind in own else dump.pages(self._session, self._indexes, kind)

@@ -62,6 +62,11 @@ def _must_not_lag(query: Query) -> bool:
     return False
 
 
+def without_index(store: Store) -> Store:
+    """Its searches are answered from the store's own rows."""
+    return store._inner if isinstance(store, Indexed) else store
+
+
 class Indexed:
     """Whatever is not defined here is the store's own."""
 

@@ -23,6 +23,9 @@ from tenuto.store.protocol import (
     Chunk,
     DomainRow,
     Listing,
+    Name,
+    Named,
+    PutWorkflow,
     Queued,
     Shards,
     StoreError,
@@ -254,6 +257,17 @@ class MongoStore:
             return None
         found: list[records.BlobChunk] = await self._find("blob_chunks", _chunk_of(key, index))
         return found[0]["data"] if found else None
+
+    async def names(self, kind: Named, after: Name | None, limit: int) -> list[Name]:
+        name, after = records.DUMPS[kind][0], after or Name("", "")
+        if kind is PutWorkflow:
+            key = records.WorkflowKey(domain_id=after.domain_id, workflow_id=after.workflow_id)
+            found = await self._find(name, {"_id": {"$gt": key}}, limit, projection=["_id"])
+            return [Name(**each["_id"]) for each in found]
+        where = {"_id": {"$gt": after.run_id}, "domain_id": {"$exists": True}}
+        wanted = ["domain_id", "workflow_id"]
+        found = await self._find(name, where, limit, projection=wanted, hint="_id_")
+        return [Name(each["domain_id"], each["workflow_id"], each["_id"]) for each in found]
 
     async def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
         name, rows_of = records.DUMPS[kind]

@@ -15,6 +15,8 @@ from tenuto.store.protocol import (
     DeleteRun,
     DomainRow,
     Listing,
+    Name,
+    Named,
     Outcome,
     Queued,
     Shards,
@@ -283,6 +285,14 @@ class SqlStore:
         )
         found = await self._read(query, *key, index, *key, sealed)
         return found[0][0] if found else None
+
+    async def names(self, kind: Named, after: Name | None, limit: int) -> list[Name]:
+        table, after = rows.TABLES[kind], after or Name("", "")
+        later, values = self._driver.after({name: getattr(after, name) for name in table.key})
+        wanted = columns(name for name in Name._fields if name in kind._fields)
+        query = f"SELECT {wanted} FROM {table.name} WHERE {later} ORDER BY {columns(table.key)}"
+        found = await self._read(f"{query} LIMIT ?", *values, limit)
+        return [Name(*map(self._text, row)) for row in found]
 
     async def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
         table = rows.TABLES[kind]
