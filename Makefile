@@ -6,58 +6,93 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The servers of tests and benchmarks leave the web UI's usual port alone.
 export TENUTO_UI_PORT = 0
+# Tests start hundreds of processes, which should not each compile the source.
+unexport PYTHONDONTWRITEBYTECODE
+MAKEFLAGS += --no-print-directory
 
 # Each has a target test-NAME, and a rule for .tools/NAME that installs its server.
 STORES := postgresql mysql mongodb cassandra
+ELASTICSEARCH ?= 8.4.3
 
-.PHONY: demo test test-all test-cluster test-search-index $(STORES:%=test-%)
-.PHONY: lint format simulate bench bench-load chromium
+.PHONY: demo test test-all with-jvm without-jvm $(STORES:%=test-%) test-cluster test-drill
+.PHONY: test-search-index test-elasticsearch test-clients tools client-tools chromium
+.PHONY: lint format simulate bench bench-load
 
 demo: $(VENV)/installed
 	@$(BIN)/python examples/crash_demo.py
 
-test: $(VENV)/installed-dev
-	$(BIN)/pytest -q
+# Sets have one order, so that a failure can be repeated.
+PYTEST := PYTHONHASHSEED=0 $(BIN)/pytest -q
 
-# Also each database, the programs on Cadence's Go and Java clients, the blob stores on MinIO and
-# Azurite, and the web UI in Chromium. Missing tools come from conda-forge, Azurite from npm, and
-# Chromium from apt.
+# Some tests mostly wait, so three processes keep two cores busy.
+JOBS ?= 3
+test: $(VENV)/installed-dev
+	$(PYTEST) --numprocesses $(JOBS) --dist worksteal
+
+# Two lists of targets run side by side, so one JVM server is up at a time. The drill's leases are
+# in real time, so it runs alone.
+test-all: tools test
+	@$(MAKE) --jobs 2 --output-sync BRIEF=1 with-jvm without-jvm
+	@$(MAKE) test-drill
+
+with-jvm: EACH = cassandra search-index elasticsearch clients
+without-jvm: EACH = cluster postgresql mysql mongodb
+with-jvm without-jvm:
+	@for each in $(EACH); do $(MAKE) test-$$each || exit; done
+
+# The store suite and the end-to-end suite on a real database, or with BRIEF=1 a part of them.
+ON_STORE = tests/store tests/protocol tests/sdk tests/processes
+ON_INDEX = -k 'not starved' tests/protocol/test_search.py tests/protocol/test_attention.py \
+	tests/store/test_search_index.py
+ifdef BRIEF
+ON_postgresql = -k 'not starved' tests/store tests/protocol tests/processes/test_kills.py
+ON_mysql = -k 'not starved' tests/store \
+	$(patsubst %,tests/protocol/test_%.py,attention resets search starts timers)
+ON_mongodb = -k 'not starved' tests/store \
+	$(patsubst %,tests/protocol/test_%.py,resets search starts timers)
+ON_cassandra = -k 'not starved and not three_replicas' tests/store tests/protocol/test_search.py
+endif
+$(STORES:%=test-%): test-%: $(VENV)/installed-dev .tools/%
+	$(PYTEST) --store $* $(or $(ON_$*),$(ON_STORE))
+
+# The end-to-end suite on three nodes in one process.
+test-cluster: $(VENV)/installed-dev
+	$(PYTEST) --nodes -k 'cached and not megabytes' tests/protocol tests/sdk
+
+# Three real nodes under faults.
+STORE ?= postgresql
+test-drill: $(VENV)/installed-dev .tools/$(STORE)
+	$(PYTEST) --store $(STORE) tests/cluster/test_drill.py
+
+# The search cases on OpenSearch. SEARCH_HOME may name any unpacked one, or an Elasticsearch.
+SEARCH_HOME ?= .tools/opensearch
+test-search-index: $(VENV)/installed-dev $(SEARCH_HOME) .tools/postgresql
+	$(PYTEST) --search-index $(SEARCH_HOME) $(ON_INDEX)
+	$(PYTEST) --search-index $(SEARCH_HOME) --store postgresql -k real_nodes tests/store
+
+test-elasticsearch: $(VENV)/installed-dev .tools/elasticsearch-$(ELASTICSEARCH)
+	JAVA_HOME=$(CURDIR)/.tools/java17/lib/jvm \
+	$(PYTEST) --search-index .tools/elasticsearch-$(ELASTICSEARCH) $(ON_INDEX)
+
+# The programs on Cadence's Go and Java clients, the blob stores on MinIO and Azurite, and the web
+# UI in Chromium.
+test-clients: $(VENV)/installed-dev client-tools
+	$(PYTEST) -m clients
+
+# What is missing comes from conda-forge, Maven Central, npm and apt.
+tools: $(STORES:%=.tools/%) .tools/opensearch .tools/elasticsearch-$(ELASTICSEARCH) client-tools
+
 CONDA = micromamba create -y -q -c conda-forge -p $(CURDIR)/.tools/$(1) $(2) \
 	|| { echo "These tests need $(2), or micromamba to install it."; exit 1; }
 TOOLS := go/bin java/bin minio/bin node/bin azurite/node_modules/.bin
-test-all: export PATH := $(subst : ,:,$(TOOLS:%=$(CURDIR)/.tools/%:))$(PATH)
-test-all: test test-cluster $(STORES:%=test-%) test-search-index chromium
+test-clients client-tools: export PATH := $(subst : ,:,$(TOOLS:%=$(CURDIR)/.tools/%:))$(PATH)
+client-tools: chromium
 	@go version 2>/dev/null | grep -qE 'go1\.(2[6-9]|[3-9][0-9])' || $(call CONDA,go,'go-nocgo>=1.26')
 	@{ javac -version && mvn -version; } >/dev/null 2>&1 || $(call CONDA,java,'openjdk>=17' maven)
 	@command -v minio >/dev/null || $(call CONDA,minio,minio-server)
 	@command -v npm >/dev/null || $(call CONDA,node,'nodejs>=20')
 	@command -v azurite-blob >/dev/null || npm install --prefix .tools/azurite --ignore-scripts \
 		--no-audit --no-fund --no-package-lock --loglevel=error azurite@3.35.0
-	$(BIN)/pytest -q -m clients
-
-# The store suite and the end-to-end suite on a real database. test-all runs the shorter list.
-ON_STORE = tests/store tests/protocol tests/sdk tests/processes
-test-all: ON_STORE = -k 'not starved' tests/store tests/protocol tests/processes/test_kills.py
-test-all: ON_mysql = -k 'not starved' tests/store \
-	$(patsubst %,tests/protocol/test_%.py,attention resets search starts timers)
-test-all: ON_mongodb = -k 'not starved' tests/store \
-	$(patsubst %,tests/protocol/test_%.py,resets search starts timers)
-test-all: ON_cassandra = -k 'not starved and not three_replicas' tests/store \
-	tests/protocol/test_search.py
-$(STORES:%=test-%): test-%: $(VENV)/installed-dev .tools/%
-	$(BIN)/pytest -q --store $* $(or $(ON_$*),$(ON_STORE))
-
-# The end-to-end suite on three nodes in one process, and then real nodes under faults.
-test-cluster: $(VENV)/installed-dev .tools/postgresql
-	$(BIN)/pytest -q --nodes -k 'cached and not megabytes' tests/protocol tests/sdk
-	$(BIN)/pytest -q --store postgresql tests/cluster/test_drill.py
-
-# The search cases on OpenSearch. SEARCH_HOME may name an unpacked Elasticsearch instead.
-SEARCH_HOME ?= .tools/opensearch
-test-search-index: $(VENV)/installed-dev $(SEARCH_HOME) .tools/postgresql
-	$(BIN)/pytest -q --search-index $(SEARCH_HOME) -k 'not starved' \
-		tests/protocol/test_search.py tests/protocol/test_attention.py tests/store/test_search_index.py
-	$(BIN)/pytest -q --search-index $(SEARCH_HOME) --store postgresql -k real_nodes tests/store
 
 .tools/postgresql:
 	$(call CONDA,postgresql,'postgresql>=16')
@@ -72,16 +107,24 @@ test-search-index: $(VENV)/installed-dev $(SEARCH_HOME) .tools/postgresql
 .tools/opensearch:
 	$(call CONDA,opensearch,opensearch=2.19 openjdk=21)
 
-# Cassandra 5 does not run on a later JDK.
+# Cassandra 5 does not run on a later JDK. Elasticsearch 6 to 8 run on this one too.
 .tools/java17:
 	$(call CONDA,java17,openjdk=17 maven)
 
 # The machine's own Maven comes first, since its JDK has the machine's certificates.
+FETCH = PATH="$$PATH:$(CURDIR)/.tools/java17/bin" mvn -q -B -DoutputDirectory=$(CURDIR)/$@.partial \
+	org.apache.maven.plugins:maven-dependency-plugin:3.7.0:$(1)
 .tools/cassandra: | .tools/java17
-	PATH="$$PATH:$(CURDIR)/.tools/java17/bin" mvn -q -B \
-		-f tests/support/stores/cassandra-pom.xml -DoutputDirectory=$(CURDIR)/$@.partial \
-		org.apache.maven.plugins:maven-dependency-plugin:3.7.0:copy-dependencies
+	$(call FETCH,copy-dependencies) -f tests/support/stores/cassandra-pom.xml
 	mv $@.partial $@
+
+# The server without its optional modules. Maven leaves files of its own where it runs.
+.tools/elasticsearch-%: | .tools/java17
+	rm -rf $@.partial && mkdir $@.partial
+	cd $@.partial && $(call FETCH,unpack) \
+		-Dartifact=org.elasticsearch.distribution.integ-test-zip:elasticsearch:$*:zip
+	mv $@.partial/elasticsearch-$* $@
+	rm -r $@.partial
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -1,7 +1,9 @@
 """Real `tenuto` processes, which a test may kill."""
 
 import asyncio
+import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -12,11 +14,51 @@ from support import stores
 
 TESTS = Path(__file__).parent.parent
 TENUTO = [sys.executable, "-m", "tenuto"]
+_NOBODY = 65534
+
+
+def _ports():
+    """From below the system's own range, in blocks that a UDP socket keeps from other test runs."""
+    for first in range(20_000, 32_000, 250):
+        with contextlib.suppress(OSError):
+            _CLAIMS.append(_bound(first, socket.SOCK_DGRAM))
+            for port in range(first, first + 250):
+                with contextlib.suppress(OSError):
+                    _bound(port, socket.SOCK_STREAM).close()
+                    yield port
+
+
+def _bound(port, kind):
+    with contextlib.ExitStack() as stack:
+        made = stack.enter_context(socket.socket(type=kind))
+        made.bind(("127.0.0.1", port))
+        stack.pop_all()
+    return made
+
+
+_CLAIMS, _PORTS = [], _ports()
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """One that stays free, also while a server that had it is restarted."""
+    return next(_PORTS)
+
+
+def freeze(process):
+    """SIGSTOP alone returns while some of its threads still run."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
+def unprivileged(program, folder):
+    """The first words and Popen options for a program that refuses root. It gets the folder."""
+    if os.getuid() != 0:
+        return [], {}
+    if subprocess.run(["test", "-x", program], user=_NOBODY).returncode:
+        return ["unshare", "--user", f"--map-user={_NOBODY}"], {}  # Only root can reach it.
+    for path in (folder, *folder.rglob("*")):
+        os.chown(path, _NOBODY, -1, follow_symlinks=False)
+    return [], {"user": _NOBODY}
 
 
 class Processes:
@@ -50,6 +92,14 @@ class Processes:
 
     async def worker(self, *words):
         return await self.spawn("worker", *words, until="Working")
+
+    async def polling_worker(self, *words):
+        """A worker whose first poll has reached the server, which its log does not tell."""
+        worker = await self.worker(*words)
+        task_list = re.search(r'"task_list":"(.*?)"', worker.log.read_text())[1]
+        while "Last poll" not in self.run("tasklist", "describe", "--tl", task_list).stdout:
+            assert worker.poll() is None, worker.log.read_text()
+        return worker
 
     def run(self, *words, **env):
         return subprocess.run(

@@ -12,10 +12,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from support.processes import free_port
+from support.processes import free_port, unprivileged
 from tenuto.env import SECOND
-
-_NOBODY = 65534  # Neither runs as root.
 
 
 class Cluster:
@@ -28,7 +26,7 @@ class Cluster:
         self._home, port = folder / "home", free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=30, trust_env=False)
-        # Copies, which that user can reach and write to.
+        # Copies, which an unprivileged user can reach and write to.
         shutil.copytree(home, self._home, ignore=_unneeded)
         for each in ("plugins", "logs"):
             (self._home / each).mkdir(exist_ok=True)
@@ -48,7 +46,8 @@ class Cluster:
             java = Path(
                 os.environ.get("JAVA_HOME") or Path(shutil.which("java")).resolve().parents[1]
             )
-        self._command = ["bash", self._home / "bin" / name]
+        as_other, self._user = unprivileged(java / "bin/java", folder)
+        self._command = [*as_other, "bash", self._home / "bin" / name]
         self._env = {
             "PATH": os.environ["PATH"],
             "JAVA_HOME": str(java),
@@ -56,10 +55,6 @@ class Cluster:
             f"{prefix}_JAVA_OPTS": "-Xms512m -Xmx512m -XX:TieredStopAtLevel=1",
             f"{prefix}_TMPDIR": str(folder),
         }
-        self._user = {"user": _NOBODY, "group": _NOBODY} if os.getuid() == 0 else {}
-        if self._user:
-            for path in (folder, *folder.rglob("*")):
-                os.chown(path, _NOBODY, _NOBODY, follow_symlinks=False)
         self._log = folder / "log"
 
     def start(self):

@@ -11,7 +11,7 @@ import urllib.parse
 from pathlib import Path
 
 from support import stores
-from support.processes import free_port
+from support.processes import free_port, freeze
 from tenuto.store.sql.rows import TABLES
 
 TOOLS = Path(__file__).parents[3] / ".tools"
@@ -60,7 +60,7 @@ class LocalServer:
 
     def kill(self):
         if self.process and self.process.poll() is None:
-            self.process.send_signal(signal.SIGSTOP)  # So that it starts no more children.
+            freeze(self.process)  # So that it starts no more children.
             for pid in family(self.process.pid):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)

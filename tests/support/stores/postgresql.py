@@ -1,8 +1,6 @@
 """PostgreSQL with its stock durability, and a user that has a password and no special rights."""
 
 import contextlib
-import os
-import shutil
 import signal
 import subprocess
 import time
@@ -10,6 +8,7 @@ import time
 import asyncpg
 
 from support import stores
+from support.processes import unprivileged
 from support.stores.local import PASSWORD, LocalServer, program
 
 _CATALOG = """SELECT concat_ws(' ', table_name, column_name, data_type, is_nullable, collation_name,
@@ -31,14 +30,9 @@ class Postgres(LocalServer):
 
     def __init__(self, folder):
         super().__init__(folder)
-        self.options = {"cwd": folder}
-        server, as_other = program("postgres", "postgresql"), []
-        if os.getuid() == 0:  # PostgreSQL will not run as root.
-            if subprocess.run(["test", "-x", server], user="nobody").returncode:
-                as_other = ["unshare", "--user", "--map-user=65534"]  # Only root can reach it.
-            else:
-                self.options["user"] = "nobody"
-                shutil.chown(folder, "nobody")
+        server = program("postgres", "postgresql")
+        as_other, user = unprivileged(server, folder)
+        self.options = {"cwd": folder} | user
         create = [*as_other, program("initdb", "postgresql"), "-D", "data", "-U", "admin"]
         create += ["-E", "UTF8", "--locale=C", "--no-sync", "-A", "trust"]
         subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **self.options)
