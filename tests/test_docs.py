@@ -23,7 +23,8 @@ COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 async def type_in(processes, line):
     program, *words = shlex.split(line)
     if words[-1] == "&":
-        await (processes.server() if words[0] == "server" else processes.worker(*words[1:-1]))
+        kind, *flags = words[:-1]
+        await (processes.server() if kind == "server" else processes.polling_worker(*flags))
         return ""
     command = [sys.executable, *([] if program == "python" else ["-m", program]), *words]
     done = subprocess.run(
@@ -37,6 +38,7 @@ async def type_in(processes, line):
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=os.path.basename
 )
 async def test_examples(processes, page):
+    processes.env.pop("PYTEST_ADDOPTS", None)
     for language, file, text in BLOCK.findall(page.read_text()):
         if language != "console":
             (processes.folder / file).write_text(text)

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -12,6 +13,13 @@ from support.processes import TESTS
 
 # A process that is killed leaves coroutines that never began.
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+
+
+@pytest.fixture(autouse=True)
+def _collect_them():
+    """Or they would be blamed on a later test."""
+    yield
+    gc.collect()
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))

@@ -66,7 +66,7 @@ class Cli:
 def served(tmp_path_factory):
     with contextlib.closing(Processes(tmp_path_factory.mktemp("cli"))) as processes:
         asyncio.run(processes.server())
-        asyncio.run(processes.worker("cli.desk"))
+        asyncio.run(processes.polling_worker("cli.desk"))
         yield processes
 
 

@@ -16,7 +16,7 @@ registry = cadence.Registry()
 calls = []
 MINUTE = timedelta(minutes=1)
 RETRIED = {
-    "start_to_close_timeout": timedelta(seconds=3),
+    "start_to_close_timeout": timedelta(seconds=10),
     "schedule_to_close_timeout": MINUTE,
     "retry_policy": {
         "initial_interval": timedelta(seconds=1),
@@ -90,7 +90,7 @@ async def test_a_workflow_finishes(processes, killed):
         while not (events := await history(client, wait_for_new_event=True, **close)):
             pass
     assert events[0].workflow_execution_completed_event_attributes.result.data == b'"AAB"'
-    assert calls == ["a", "b"]
+    assert calls == ["a", "b"] or (killed and calls == ["a", "b", "b"])  # A late kill strikes it.
 
 
 async def test_our_workflow_calls_an_activity_on_their_worker(processes):

@@ -117,6 +117,7 @@ async def test_find_a_run_and_reset_it(processes):
     async with tenuto.connect(processes.address) as client:
         books = Ledger.run.options(id="[b]ooks")
         ledger = await client.start(books.with_signal(Ledger.enter, 2))
+        await ledger.stack_trace()  # So that event 5 ends its first decision.
         for amount in (3, 0):
             await ledger.signal(Ledger.enter, amount)
         assert await ledger.result() == [2, 3]

@@ -185,10 +185,12 @@ async def test_their_terminated_timed_out_and_cancelled_runs_free_their_places(t
 
 
 async def test_their_third_run_under_priority_waits_for_the_first_two_to_close(theirs):
-    theirs.use("serial_priority", grace=0.5)
+    theirs.use("serial_priority", grace=3600)
     for id in "abc":  # No worker is up, so the first cannot react to its cancel.
         await theirs.start(id, waits=False)
-    assert await theirs.ends(*"ab") == ["Terminated", "Canceled"]
+    assert await theirs.ends("b") == ["Canceled"]
+    await theirs.history("a", until="WorkflowExecutionCancelRequested")
+    await theirs.on("TerminateWorkflowExecution", "a")
     async with Worker(theirs.client, "t", registry):
         first, third = [laned.span(await theirs.history(id)) for id in "ac"]
     assert first[1] <= third[0] and await theirs.ends("c") == ["Completed"]

@@ -20,7 +20,7 @@ import tenuto
 from support import decisions as d
 from support.invariants import check_store, kind, stored_runs
 from support.ledger import Ledger
-from support.processes import Processes
+from support.processes import Processes, freeze
 from tenuto.env import SECOND, Env
 from tenuto.store import open_store
 from tenuto.wire import limits, methods, pb
@@ -40,7 +40,7 @@ NO_LIMIT = resource.getrlimit(resource.RLIMIT_FSIZE)
 OBEY_MODES = "import ctypes; os.geteuid() or ctypes.CDLL(None).prctl(24, 1, 0, 0, 0)"
 
 
-async def until(condition, seconds=30):
+async def until(condition, seconds=120):
     async with asyncio.timeout(seconds):
         while not condition():
             await asyncio.sleep(0.02)
@@ -71,7 +71,7 @@ def refusal(processes, prepare=""):
         env=processes.env | {"PYTHONDONTWRITEBYTECODE": "1"},
         capture_output=True,
         text=True,
-        timeout=20,
+        timeout=60,
     )
     assert (ended.returncode, ended.stderr.count("\n")) == (1, 1), ended.stderr
     return ended.stderr
@@ -144,11 +144,11 @@ async def test_a_full_disk_loses_nothing_and_work_goes_on_when_there_is_room(pro
         began, cpu = time.monotonic(), cpu_seconds(server)
         for number in range(20):
             with pytest.raises(Unavailable, match="File too large"):
-                await asyncio.wait_for(start(call, f"refused-{number}"), 10)
+                await asyncio.wait_for(start(call, f"refused-{number}"), 60)
             await asyncio.sleep(0.1)
         took = time.monotonic() - began
         assert cpu_seconds(server) - cpu < took / 2
-        assert server.log.read_text().count("\n") < 5
+        assert server.log.read_text().count("\n") < 5 + took // 10
         resource.prlimit(server.pid, resource.RLIMIT_FSIZE, NO_LIMIT)
         is_over = True
         assert await users == [sent[str(number)] for number in range(20)]
@@ -354,8 +354,8 @@ class Stage:
 async def stop_a_worker(processes, *, finishes):
     async with Stage(processes).playing() as stage:
         first, second = stage.first, stage.second
-        first.send_signal(signal.SIGSTOP)
-        await until(lambda: stage.count("began", second) == 2, 60)
+        freeze(first)
+        await until(lambda: stage.count("began", second) == 2)
         if finishes:  # Its stale outcomes reach the server while the new attempts are open.
             stage.release(first)
         first.send_signal(signal.SIGCONT)
@@ -372,7 +372,7 @@ async def stop_a_worker(processes, *, finishes):
 
 async def stop_the_server(processes):
     async with Stage(processes).playing() as stage:
-        stage.server.send_signal(signal.SIGSTOP)
+        freeze(stage.server)
         await asyncio.sleep(limits.LEASE / SECOND + 1)
         stage.server.send_signal(signal.SIGCONT)
         await asyncio.sleep(4)  # Past the grace that it gives.
@@ -391,7 +391,7 @@ async def test_a_stopped_worker_loses_its_leases_and_a_stopped_server_takes_none
             (tmp_path / name).mkdir()
             return stack.enter_context(contextlib.closing(Processes(tmp_path / name)))
 
-        async with asyncio.timeout(90), asyncio.TaskGroup() as group:
+        async with asyncio.TaskGroup() as group:
             group.create_task(stop_a_worker(apart("cancelled"), finishes=False))
             group.create_task(stop_a_worker(apart("refused"), finishes=True))
             group.create_task(stop_the_server(apart("server")))

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import itertools
 import random
-import signal
 import traceback
 
 import pytest
 
 from support import stores
+from support.processes import free_port, freeze
 from tenuto.env import DAY, MINUTE, SECOND, Env, SystemClock
 from tenuto.search import attributes, parser
 from tenuto.store import connect, open_unchecked, schema
@@ -374,8 +374,6 @@ async def test_a_keyspace_that_is_unsafe_or_not_ours_is_refused(node):
 
 
 async def test_a_bad_url_is_explained_without_its_password(node, caplog):
-    from support.processes import free_port
-
     secret = "s3cret" + "-word"
     at = f"cassandra://cassandra:{secret}@127.0.0.1"
     here = f"{at}:{stores.chosen.port}"
@@ -405,7 +403,7 @@ async def test_a_silent_and_then_killed_server_fails_calls_and_loses_nothing(nod
     store = await node(server.url("shared", "timeout=2"))
     epoch = (await until_it_works(lambda: acquire(store, [0])))[0]
     assert await until_it_works(lambda: store.commit([Batch(0, epoch, step(1))])) == COMMITTED
-    server.process.send_signal(signal.SIGSTOP)
+    freeze(server.process)
     try:
         calls = (store.commit([Batch(0, epoch, step(2))]), store.notes(""), store.domains())
         for error in await asyncio.gather(*calls, return_exceptions=True):
@@ -440,7 +438,6 @@ def certificate(folder):
 
 @pytest.mark.timeout(900)
 async def test_three_replicas_over_tls_go_on_when_one_is_killed(node, tmp_path):
-    from support.processes import free_port
     from support.stores.cassandra import Node
 
     certificate(tmp_path)

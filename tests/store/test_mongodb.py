@@ -11,6 +11,7 @@ import msgspec
 import pytest
 
 from support import stores
+from support.processes import freeze
 from support.stores import mongodb
 from tenuto.env import MILLISECOND, MINUTE, SECOND, Env
 from tenuto.search.query import IS_OPEN, Query, Test
@@ -354,7 +355,7 @@ async def test_calls_end_while_the_server_is_silent_and_work_after_a_restart(mon
     store, _ = pair
     epoch = (await acquire(store, [0]))[0]
     assert await store.commit([Batch(0, epoch, [put("kept")])]) == [COMMITTED]
-    mongo.mongod.process.send_signal(signal.SIGSTOP)
+    freeze(mongo.mongod.process)
     try:
         with impatient():
             outcomes = await asyncio.gather(
@@ -396,7 +397,7 @@ async def test_a_primary_without_a_majority_answers_nothing_and_a_failover_loses
 
     others = [member for member in members if member is not primary]
     for member in others:
-        member.process.send_signal(signal.SIGSTOP)
+        freeze(member.process)
     with impatient():
         outcomes = await asyncio.gather(  # For all that it knows, the others have elected another.
             store.workflow("d", "kept"),

@@ -12,7 +12,7 @@ import tenuto
 from support import laned
 from support.invariants import check_store, kind
 from support.ledger import Counter, Ledger
-from support.processes import free_port
+from support.processes import free_port, freeze
 from support.server import Server
 from tenuto.env import Env
 from tenuto.store import open_store
@@ -188,7 +188,7 @@ class Drill:
         return longest
 
     async def stop(self, node):
-        node.process.send_signal(signal.SIGSTOP)
+        freeze(node.process)
         longest, _ = await asyncio.gather(self.recovered(), asyncio.sleep(_LEASE_AND_MORE))
         node.process.send_signal(signal.SIGCONT)
         return longest

@@ -51,6 +51,8 @@ async def test_a_server_keeps_a_link_that_pings_and_drops_a_silent_one():
         for _ in range(30):
             await theirs.clock.advance(5)
             await ours.clock.advance(5)
+            while channel._link.outgoing.silent_ticks > 1:  # The sockets run in real time.
+                await asyncio.sleep(0.001)
         await channel.call(*DOMAINS)
         assert not lost
         reader = channel._link.reader
