@@ -20,13 +20,14 @@ from support.server import Server
 from tenuto.blobs import BlobError
 from tenuto.core import cron, tokens
 from tenuto.env import DAY, MINUTE, SECOND, Env
-from tenuto.sdk.claims import MARK, Claims, ServerBlobs, envelope
+from tenuto.sdk.claims import Claims, ServerBlobs, envelope
 from tenuto.sdk.codec import Codec, Payloads
 from tenuto.sdk.payloads import PayloadError
 from tenuto.search.attributes import DEFAULTS, SYSTEM, TIMES, Kind
 from tenuto.wire import grpc, lanes, limits, link, methods
 from tenuto.wire.errors import BadRequest, NotFound, TooLarge, Unimplemented
 from tenuto.wire.messages import Tokens
+from tenuto.wire.references import MARK
 from tenuto.wire.service import Caller
 from tenuto.wire.values import from_datetime, to_datetime
 

@@ -26,6 +26,11 @@ class Disk:
 
         return call
 
+    async def dump(self, kind):
+        pages = self._world.store.dump(kind)
+        while page := await self._send(lambda: finish(anext(pages, None))):
+            yield page
+
     async def commit(self, batches):
         world = self._world
 

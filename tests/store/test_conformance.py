@@ -97,6 +97,7 @@ async def test_a_dump_has_each_row_once(store, write):
         *(p.PutAttribute("r", "Size", 2**62 + 1, "d", 5), p.PutAttribute("r", "Part", 0.1, "d", 5)),
         *(p.PutRequest("d", "w", "k", "r"), run("r"), p.PutPart("r", "k", b"2")),
         *(p.Chunk("b", 1, 2, b"3"), p.Queued("q", 1, "r", 0, "d", "w", 7), listing("r", 5)),
+        *(p.BlobUse("d", "digest", id, b"5") for id in "ab"),
     ]
     await write(*rows)
     await store.put_blob_chunk(p.BlobKey("d", "digest"), 0, b"4", 8)
@@ -263,6 +264,50 @@ async def test_workflow_ids_come_in_order_within_their_domain_and_range(store, w
     await write(p.PutWorkflow("e", ids[2], b""), *(p.PutWorkflow("d", id, b"") for id in ids[::-1]))
     assert await store.workflow_ids("d", ids[0], ids[-1], 9) == ids[1:-1]
     assert await store.workflow_ids("d", ids[1], ids[-1], 2) == ids[2:4]
+
+
+async def put_blob(store, key, now, chunks=6):
+    for index in range(chunks):
+        await store.put_blob_chunk(key, index, b"%d" % index, now)
+    await store.seal_blob(key, now)
+
+
+async def test_uses_of_a_blob_are_found_and_deleted_one_by_one(store, write):
+    key, uses = p.BlobKey("d", "digest"), [p.BlobUse("d", "digest", id, b"") for id in "ab"]
+    await write(*uses, p.BlobUse("e", "digest", "a", b""), p.BlobUse("d", "digest2", "a", b""))
+    for use in uses:
+        assert await store.has_blob_use(key)
+        await store.delete_blob_use(use)
+    assert not await store.has_blob_use(key) and len(await stores.rows(store, p.BlobUse)) == 2
+
+
+async def test_a_blob_is_deleted_whole_unless_it_was_put_since(store):
+    key, half, other = (p.BlobKey("d", name) for name in ("digest", "half", "other"))
+    await put_blob(store, key, 10)
+    await put_blob(store, other, 10, 1)
+    await store.put_blob_chunk(half, 0, b"half", 10)
+    assert await store.renew_blob(key, 20) and not await store.renew_blob(half, 20)
+    assert [await store.delete_blob(each, 20) for each in (key, half)] == [False, False]
+    assert await store.blob_chunk(key, 5, True) == b"5"
+    assert [await store.delete_blob(each, 21) for each in (key, half, key)] == [True, True, False]
+    assert [row.digest for row in await stores.rows(store, p.Blob)] == ["other"]
+    assert [row.digest for row in await stores.rows(store, p.BlobChunk)] == ["other"]
+    await put_blob(store, key, 30)
+    assert await store.blob_chunk(key, 5, True) == b"5"
+
+
+async def test_a_blob_that_is_put_while_it_is_being_deleted_is_whole(store):
+    async def put_again(key, head_start):
+        for _ in range(head_start):
+            await store.blob_chunk(key, 0, True)
+            await asyncio.sleep(0)
+        if not await store.renew_blob(key, 30):
+            await put_blob(store, key, 30)
+
+    for head_start in range(12):
+        await put_blob(store, key := p.BlobKey("d", f"digest{head_start}"), 10)
+        await asyncio.gather(store.delete_blob(key, 20), put_again(key, head_start))
+        assert b"".join([await store.blob_chunk(key, n, True) for n in range(6)]) == b"012345"
 
 
 async def test_a_blob_shows_once_it_is_sealed_and_then_never_changes(store):

@@ -13,6 +13,7 @@ class FaultyStore:
         self.failures = []  # "before" or "after" the write, for the next commits.
         self.refused = object()  # A workflow id whose batches are refused.
         self.commits = []
+        self.dump = store.dump
 
     def __getattr__(self, name):
         method = getattr(self._store, name)

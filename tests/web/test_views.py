@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tenuto.env import DAY, MINUTE, SECOND
-from tenuto.sdk.claims import MARK, envelope
+from tenuto.sdk.claims import envelope
 from tenuto.sdk.failures import Failure, to_wire
 from tenuto.views import events, failures, fields, payloads, runs, words
 from tenuto.wire import attention, pb
+from tenuto.wire.references import MARK
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def _key(call: Call, request: BlobName | BlobChunk) -> BlobKey:
 
 async def renew(call: Call, request: BlobName) -> bool:
     """Whether the blob is there, so that it need not be sent."""
-    return await call.engine.store.renew_blob(_key(call, request), call.engine.env.clock.now())
+    return await call.engine.commits.blobs.renew(_key(call, request))
 
 
 async def put(call: Call, request: BlobChunk) -> Empty:
@@ -29,12 +29,16 @@ async def put(call: Call, request: BlobChunk) -> Empty:
 
 async def seal(call: Call, request: BlobName) -> Empty:
     store, key, content = call.engine.store, _key(call, request), hashlib.sha256()
+    now = call.engine.env.clock.now()
+    if await renew(call, request):  # Which also keeps a sweep from the chunks that are checked.
+        return Empty()
     for index in range(-(-request.size // limits.BLOB_CHUNK_BYTES)):
         chunk = await store.blob_chunk(key, index, sealed=False)
         await call.engine.env.threads.run(lambda: content.update(chunk or b""))  # noqa: B023
     if content.hexdigest() != request.digest:
         raise BadRequest(f"The chunks of blob {request.digest} do not have that SHA-256.")
-    await store.seal_blob(key, call.engine.env.clock.now())
+    await store.seal_blob(key, now)
+    call.engine.commits.blobs.renewed(key, now)
     return Empty()
 
 

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
+from tenuto.api import peers
 from tenuto.api.call import Call
 from tenuto.api.routes import PEER_ROUTES, ROUTES, Route
 from tenuto.cluster import calls
@@ -38,6 +39,7 @@ R = TypeVar("R")
 _IN_PROCESS = "in-process/"
 _LAST_LOOK = SECOND // 3
 _NOTHING = contextlib.nullcontext()
+_UNCHECKED = (None, peers.locate)  # No client's payload comes in these.
 _SMALL = 2 * limits.KIB  # The bounds on the number of calls cover these.
 
 
@@ -77,7 +79,16 @@ def _holding(engine: Engine, domain_id: str, workflow_id: str, size: int) -> Ite
             del engine.open_bytes_of[key]
 
 
-def _handle(route: Route, call: Call, request: Any, size: int) -> Awaitable[Any]:
+async def _with_blobs_checked(route: Route, call: Call, request: Any, size: int) -> Any:
+    await call.engine.commits.blobs.check(call.domain.id, route.method.request.encode(request))
+    return await _handle(route, call, request, size, is_checked=True)
+
+
+def _handle(
+    route: Route, call: Call, request: Any, size: int, is_checked: bool = False
+) -> Awaitable[Any]:
+    if call.engine.commits.blobs.missing and not is_checked and route.locate not in _UNCHECKED:
+        return _with_blobs_checked(route, call, request, size)
     if route.is_new_work:
         return _as_new_work(route, call, request, size)
     return route.handler(call, request)

@@ -14,12 +14,14 @@ from typing import Protocol
 
 from tenuto.core import deadlines
 from tenuto.core.run import Run
-from tenuto.engine.cache import Cache, Entry
+from tenuto.engine.blob_uses import BlobUses
+from tenuto.engine.cache import Cache, Entry, Key
 from tenuto.engine.saved import Saved, encode
 from tenuto.engine.settings import Settings
 from tenuto.env import SECOND, Env, resolve
 from tenuto.store.protocol import (
     Batch,
+    BlobKey,
     DeleteBranch,
     DeleteRun,
     DeleteWorkflow,
@@ -60,6 +62,7 @@ class Observer(Protocol):
 class Commits:
     def __init__(self, store: Store, env: Env, settings: Settings, observer: Observer) -> None:
         self.cache = Cache(store, settings.cache_bytes, self._check)
+        self.blobs = BlobUses(store, env)
         self.owner = ""  # The name under which it claims shards.
         self.epochs: dict[int, int] = {}
         self.count = 0
@@ -72,6 +75,7 @@ class Commits:
         self._parting: set[int] = set()
         self._doubted: set[int] = set()  # Ours until a failure, and to be claimed again.
         self._open: list[Entry] = []
+        self._named: list[tuple[Key, list[BlobKey]]] = []  # By the batches that were just sealed.
         self._task: asyncio.Task[None] | None = None
         self._in_flight: asyncio.Event | None = None
         self._stopping = False
@@ -195,7 +199,10 @@ class Commits:
         entries, batches = self._seal()
         self._in_flight = landed = asyncio.Event()
         try:
-            outcomes = await self._store.commit(batches)
+            if self._named:
+                outcomes = await self._commit_with_blobs(entries, batches)
+            else:
+                outcomes = await self._store.commit(batches)
         except Exception as error:
             self._failed(error)
             outcomes = [Outcome.FENCED] * len(batches)  # In doubt, only a new epoch settles it.
@@ -220,7 +227,7 @@ class Commits:
             failed.append(entry)
             if outcome is Outcome.FENCED:
                 lost_shards.add(entry.shard)
-            elif outcome is Outcome.REFUSED:
+            elif outcome is Outcome.REFUSED and batch.writes:
                 log.error("The store refused a change", extra={"workflow_id": entry.workflow_id})
         if lost_shards:
             for shard in lost_shards:
@@ -229,6 +236,16 @@ class Commits:
             failed += [e for e in self.cache.entries.values() if e.shard in lost_shards]
         if failed:
             self.abandon(failed)
+
+    async def _commit_with_blobs(self, entries: list[Entry], batches: list[Batch]) -> list[Outcome]:
+        named, self._named = self._named, []
+        refused = await self.blobs.refusals(named)
+        for entry, batch in zip(entries, batches, strict=True):
+            if entry.key in refused:
+                log.warning("A change names a missing blob", extra={"workflow_id": entry.key[1]})
+                batch.writes = []
+        outcomes = zip(entries, await self._store.commit(batches), strict=True)
+        return [Outcome.REFUSED if entry.key in refused else each for entry, each in outcomes]
 
     def _failed(self, error: Exception) -> None:
         self.failure, now = str(error), self._env.clock.now()
@@ -290,6 +307,8 @@ class Commits:
                 writes.append(PutRun(run_id, entry.shard, *entry.key, wake_at, data))
         if entry.dirty:
             _collect_record(entry, writes)
+        if blobs := self.blobs.collect(entry.key[0], writes):
+            self._named.append((entry.key, blobs))
         return size
 
 

@@ -12,7 +12,7 @@ from tenuto.core import deadlines, domains, leases
 from tenuto.core.run import RESET_POINTS, Run
 from tenuto.core.state import Message
 from tenuto.core.workflow import Turn
-from tenuto.engine import listings
+from tenuto.engine import blob_sweep, listings
 from tenuto.engine.afar import Afar
 from tenuto.engine.cache import Entry, Key
 from tenuto.engine.commits import Commits
@@ -93,6 +93,7 @@ class Engine:
                 record = domains.register(domains.default_registration(), self.env.new_id())
                 await self.domains.register(record)
         self.spawn(self._wakeups.run())
+        self.spawn(blob_sweep.run(self.store, self.env, self.commits))
 
     async def stop(self) -> None:
         self.parking.close()

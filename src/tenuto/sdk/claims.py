@@ -17,8 +17,8 @@ from tenuto.sdk.payloads import PayloadError
 from tenuto.wire import limits, methods
 from tenuto.wire.errors import ApiError
 from tenuto.wire.messages import BlobChunk, BlobName
+from tenuto.wire.references import MARK
 
-MARK = b"\x02tenuto/"
 JAVA_INLINE = b"\x00"
 JAVA_REFERENCE = b'\x01{"blobRef"'
 
@@ -32,9 +32,6 @@ _CHUNKS_AT_ONCE = 4
 
 def envelope(*words: object) -> bytes:
     return MARK + " ".join(map(str, (_VERSION, *words))).encode() + b"\n"
-
-
-BLOB = envelope("blob")[:-1]
 
 
 def unwrap(data: bytes) -> tuple[list[str], memoryview]:

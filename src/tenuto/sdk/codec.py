@@ -16,9 +16,10 @@ from google.protobuf.message import Message
 
 from tenuto.blobs import BlobStore
 from tenuto.env import Env
-from tenuto.sdk.claims import BLOB, JAVA_INLINE, JAVA_REFERENCE, MARK, Claims, envelope, unwrap
+from tenuto.sdk.claims import JAVA_INLINE, JAVA_REFERENCE, Claims, envelope, unwrap
 from tenuto.sdk.payloads import PayloadError
 from tenuto.wire import limits, pb
+from tenuto.wire.references import BLOB, MARK
 
 T = TypeVar("T")
 

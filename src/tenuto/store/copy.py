@@ -41,6 +41,7 @@ NAMES: dict[type, str] = {
     p.Queued: "waiting tasks",
     p.Listing: "listings",
     p.PutAttribute: "search attributes",
+    p.BlobUse: "references to blobs",
     p.BlobChunk: "chunks of blobs",
     p.Blob: "blobs",  # Last, since a sealed blob takes no more chunks.
 }
@@ -89,7 +90,7 @@ async def copy(
         total = sum(tally.rows for tally in before.values())
         if is_again:
             with progress("Clearing", None) as advance:
-                await _clear(writer, advance)
+                await _clear(writer, env.clock.now(), advance)
         with progress("Copying", total) as advance:
             for kind in NAMES:
                 async for page in _pages(source, kind):
@@ -246,13 +247,22 @@ def _undoing(row: Any) -> p.Write:
     return p.DeleteRun(row.run_id)
 
 
-async def _clear(writer: _Holder, advance: Advance) -> None:
-    """The source may have run since. Domains and blobs cannot be deleted, but can be put again."""
+async def _clear(writer: _Holder, now: int, advance: Advance) -> None:
+    """The source may have run since. Domains cannot be deleted, but can be put again."""
+    store = writer.store
     for kind in (*p.DUMPED, p.Chunk):  # A store may finish deleting history only when it is read.
-        if kind not in (p.Blob, p.BlobChunk):
-            async for page in _pages(writer.store, kind):
+        if kind is p.BlobChunk:
+            continue
+        async for page in store.dump(kind):
+            if kind is p.Blob:
+                for row in page:
+                    await store.delete_blob(p.BlobKey(*row[:2]), now)
+            elif kind is p.BlobUse:
+                for row in page:
+                    await store.delete_blob_use(row)
+            else:
                 await writer.write(set(map(_undoing, page)))
-                advance(len(page))
+            advance(len(page))
 
 
 async def _tally(store: Store, advance: Advance) -> dict[type, Tally]:

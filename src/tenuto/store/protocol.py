@@ -204,6 +204,15 @@ class PutAttribute(NamedTuple):
     start_time: int
 
 
+class BlobUse(NamedTuple):
+    """It says that some row refers to a blob. Writing one adds it, and no id comes twice."""
+
+    domain_id: str
+    digest: str
+    id: str
+    data: bytes
+
+
 Write = (
     PutWorkflow
     | DeleteWorkflow
@@ -221,6 +230,7 @@ Write = (
     | UpdateListing
     | ClearAttributes
     | PutAttribute
+    | BlobUse
 )
 
 
@@ -315,7 +325,7 @@ class BlobChunk(NamedTuple):
 
 DUMPED: tuple[type[Any], ...] = (
     *(PutWorkflow, PutRequest, PutRun, PutPart, Chunk, Queued, Listing, PutAttribute),
-    *(Blob, BlobChunk),
+    *(Blob, BlobChunk, BlobUse),
 )
 """With the domains and the attributes' kinds, these rows are all that a store holds for users."""
 
@@ -413,13 +423,24 @@ class Store(Protocol):
     async def seal_blob(self, key: BlobKey, now: int) -> None: ...
 
     async def renew_blob(self, key: BlobKey, now: int) -> bool:
-        """Note when a sealed blob was last put. Says whether there is one."""
+        """Note when a blob was last put, even an unsealed one. Says whether it is sealed."""
 
     async def blob_chunk(self, key: BlobKey, index: int, sealed: bool) -> bytes | None:
         """With `sealed`, only of a blob that is."""
 
     async def names(self, kind: Named, after: Name | None, limit: int) -> list[Name]:
         """In an order of the store's own that never changes. `after` need not exist any more."""
+
+    async def has_blob_use(self, key: BlobKey) -> bool: ...
+
+    async def delete_blob_use(self, use: BlobUse) -> None: ...
+
+    async def delete_blob(self, key: BlobKey, put_before: int) -> bool:
+        """With its chunks, unless it has been put since. Says whether it has gone.
+
+        It is unsealed first. A put or a renewal at any moment ends the deletion, and no chunk that
+        is put from then on is lost.
+        """
 
     def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
         """Each row of one of the `DUMPED` kinds, in any order, in pages of bounded size."""

@@ -19,6 +19,7 @@ from tenuto.store.protocol import (
     Blob,
     BlobChunk,
     BlobKey,
+    BlobUse,
     Chunk,
     Claim,
     ClearAttributes,
@@ -84,6 +85,7 @@ _STATEMENTS: dict[type, tuple[str, ...]] = {
     ),
     ClearAttributes: ("DELETE FROM attributes WHERE run_id = ?",),
     PutAttribute: ("INSERT INTO attributes VALUES (?, ?, ?, ?, ?)",),
+    BlobUse: ("INSERT INTO blob_uses VALUES (?, ?, ?, ?)",),
 }
 
 _TABLES: dict[type, tuple[str, str]] = {  # With the key by which each is paged.
@@ -97,6 +99,7 @@ _TABLES: dict[type, tuple[str, str]] = {  # With the key by which each is paged.
     PutAttribute: ("attributes", "domain_id, name, value, start_time, run_id"),
     Blob: ("blobs", "domain_id, digest"),
     BlobChunk: ("blob_chunks", "rowid"),
+    BlobUse: ("blob_uses", "domain_id, digest, id"),
 }
 _CHECKED = (PutWorkflow, PutRun, PutPart, Chunk)
 _DUMP_ROWS, _DUMP_BYTES = 1000, 8 * MIB
@@ -106,6 +109,12 @@ _PUT_BLOB_CHUNK = (
     "INSERT INTO blobs VALUES (?1, ?2, 0, ?5) ON CONFLICT DO UPDATE SET put_at = ?5;"
     "INSERT OR REPLACE INTO blob_chunks SELECT ?1, ?2, ?3, ?4 FROM blobs"
     f" WHERE {_BLOB} AND put_at = ?5 AND NOT sealed"
+)
+_OLD_BLOB = f"{_BLOB} AND put_at < ?3"
+_DELETE_BLOB_CHUNKS = (  # A few, since a transaction holds up the event loop.
+    f"UPDATE blobs SET sealed = 0 WHERE {_OLD_BLOB};"
+    f"DELETE FROM blob_chunks WHERE rowid IN (SELECT rowid FROM blob_chunks WHERE {_BLOB} LIMIT 4)"
+    f" AND EXISTS (SELECT 1 FROM blobs WHERE {_OLD_BLOB})"
 )
 
 # Errors that come from one batch's rows, and say nothing about the store's health.
@@ -350,7 +359,7 @@ class SqliteStore:
         def work() -> bool:
             for statement in statements.split(";"):
                 self._writer.execute(statement, values)
-            return self._writer.changes() == 1
+            return self._writer.changes() > 0
 
         async with self._turn:
             return await self._transaction(work)
@@ -362,9 +371,8 @@ class SqliteStore:
         await self._change(f"UPDATE blobs SET sealed = 1, put_at = ?3 WHERE {_BLOB}", *key, now)
 
     async def renew_blob(self, key: BlobKey, now: int) -> bool:
-        return await self._change(
-            f"UPDATE blobs SET put_at = ?3 WHERE {_BLOB} AND sealed", *key, now
-        )
+        renew = f"UPDATE blobs SET put_at = ?3 WHERE {_BLOB}"
+        return await self._change(f"{renew} AND NOT sealed; {renew} AND sealed", *key, now)
 
     async def blob_chunk(self, key: BlobKey, index: int, sealed: bool) -> bytes | None:
         query = (
@@ -383,6 +391,17 @@ class SqliteStore:
             query = f"SELECT domain_id, workflow_id, run_id FROM {_TABLES[kind][0]}"
             query += " WHERE run_id > ?3 ORDER BY run_id LIMIT ?4"
         return [Name(*row) for row in self._rows(query, *after, limit)]
+
+    async def has_blob_use(self, key: BlobKey) -> bool:
+        return bool(self._rows(f"SELECT 1 FROM blob_uses WHERE {_BLOB} LIMIT 1", *key))
+
+    async def delete_blob_use(self, use: BlobUse) -> None:
+        await self._change(f"DELETE FROM blob_uses WHERE {_BLOB} AND id = ?3", *use[:3])
+
+    async def delete_blob(self, key: BlobKey, put_before: int) -> bool:
+        while await self._change(_DELETE_BLOB_CHUNKS, *key, put_before):
+            await asyncio.sleep(0)
+        return await self._change(f"DELETE FROM blobs WHERE {_OLD_BLOB}", *key, put_before)
 
     async def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
         table, key = _TABLES[kind]

@@ -14,7 +14,7 @@ import msgspec
 from tenuto.sdk import claims
 from tenuto.sdk.payloads import PayloadError
 from tenuto.views import words
-from tenuto.wire import limits, methods
+from tenuto.wire import limits, methods, references
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.messages import BlobChunk
 from tenuto.wire.methods import Channel
@@ -51,7 +51,7 @@ def show(data: bytes, limit: int = LIMIT, *, indent: bool = True) -> Shown:
     if data.startswith(claims.JAVA_REFERENCE):
         reference = data[1:300].decode(errors="replace")
         return Shown(words.cut(f"Offloaded to a store: {reference}", limit), "offloaded", len(data))
-    if not data.startswith(claims.MARK):
+    if not data.startswith(references.MARK):
         text, form, is_cut = _plain(data, len(data), limit, indent)
         return Shown(text, form, len(data), is_cut)
     try:

@@ -106,6 +106,7 @@ class Server(Node):
         super().__init__(folder, **settings)
         self._numbers = itertools.count()
         self._shared = None
+        self._blob_writes = 0
         self.cql = None
         """A session of the driver's own."""
 
@@ -136,6 +137,7 @@ class Server(Node):
         if not of_tombstones:
             looks = {t: self.cql.execute_async(f"SELECT * FROM shared.{t} LIMIT 1") for t in tables}
             tables = [table for table, look in looks.items() if look.result().one()]
+            tables += self._with_deleted_blobs()
         changes = [f"TRUNCATE shared.{t}" for t in tables]
         changes.append(
             "DELETE FROM shared.tenuto_registers"
@@ -144,6 +146,15 @@ class Server(Node):
         for each in [self.cql.execute_async(change) for change in changes]:
             each.result()
         return self.url("shared")
+
+    def _with_deleted_blobs(self):
+        """Each test's clock begins at the same time, so their tombstones would hide its chunks."""
+        query = (
+            "SELECT count FROM system_views.local_write_latency"
+            " WHERE keyspace_name = 'shared' AND table_name = 'blob_chunks'"
+        )
+        before, self._blob_writes = self._blob_writes, self.cql.execute(query).one()[0]
+        return ["blob_chunks"] if self._blob_writes != before else []
 
     def restart(self):
         self.cql.cluster.shutdown()

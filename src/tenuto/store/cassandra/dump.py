@@ -16,6 +16,7 @@ _TABLES: dict[type, str] = {
     p.PutRequest: "requests",
     p.PutPart: "parts",
     p.Chunk: "history",
+    p.BlobUse: "blob_uses",
 }
 
 
@@ -76,6 +77,8 @@ def _of_record(kind: type, record: Record) -> Iterator[Any]:
         yield p.PutPart(id[0], record.key, record.data)
     elif kind is p.Chunk:
         yield chunk(id[0], record)
+    elif kind is p.BlobUse:
+        yield p.BlobUse(id[0], id[1], record.key, record.data)
     elif not record.key:  # The others list a run's requests.
         yield p.PutRequest(id[0], id[1], id[2], record.data.decode())
 

@@ -156,6 +156,8 @@ class Plan:
             case p.PutAttribute(run_id, name):
                 plain = int(write.value) if isinstance(write.value, bool) else write.value
                 keys(run_id).attributes += ((name, plain, *write[3:]),)
+            case p.BlobUse(domain_id, digest, id, data):
+                yield records.put("blob_uses", key(domain_id, digest), id, data, stamp)
             case _:
                 assert_never(write)
 

@@ -164,6 +164,15 @@ class BlobChunk(TypedDict):
     data: bytes
 
 
+class BlobUseKey(BlobKey):
+    id: str
+
+
+class BlobUse(TypedDict):
+    _id: BlobUseKey
+    data: bytes
+
+
 COLLECTIONS: dict[str, type] = {
     "tenuto": Meta,
     "shards": Shard,
@@ -180,7 +189,12 @@ COLLECTIONS: dict[str, type] = {
     "attribute_kinds": AttributeKind,
     "blobs": Blob,
     "blob_chunks": BlobChunk,
+    "blob_uses": BlobUse,
 }
+
+
+def use_key(use: p.BlobUse) -> BlobUseKey:
+    return BlobUseKey(domain_id=use.domain_id, digest=use.digest, id=use.id)
 
 
 def chunk(found: Chunk) -> p.Chunk:
@@ -216,5 +230,6 @@ DUMPS: dict[type, tuple[str, Callable[[Any], Iterable[Any]]]] = {
     p.PutAttribute: ("listings", _attributes),
     p.Blob: ("blobs", lambda d: [p.Blob(sealed=d["sealed"], put_at=d["put_at"], **d["_id"])]),
     p.BlobChunk: ("blob_chunks", lambda d: [p.BlobChunk(data=d["data"], **d["_id"])]),
+    p.BlobUse: ("blob_uses", lambda d: [p.BlobUse(data=d["data"], **d["_id"])]),
 }
 """For each kind of row, its collection and the rows that a document there holds."""

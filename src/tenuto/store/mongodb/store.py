@@ -3,8 +3,8 @@
 import asyncio
 import functools
 import re
-from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
 from bson import MaxKey
 from pymongo import ReturnDocument
@@ -20,6 +20,7 @@ from tenuto.store.mongodb.sweeper import Sweeper
 from tenuto.store.mongodb.writes import starting
 from tenuto.store.protocol import (
     BlobKey,
+    BlobUse,
     Chunk,
     DomainRow,
     Listing,
@@ -31,6 +32,8 @@ from tenuto.store.protocol import (
     StoreError,
     Wake,
 )
+
+T = TypeVar("T")
 
 _READS = 32  # At once. Each takes a connection.
 _FIRST_CHUNKS = 16
@@ -235,22 +238,45 @@ class MongoStore:
                     _chunk_of(key, index), {"data": data}, upsert=True, session=session
                 )
 
-        async with self._turn:
-            with self._server.trying("write a blob"):
-                await self._server.transaction(work)
+        await self._write_blob(lambda: self._server.transaction(work))
 
     async def seal_blob(self, key: BlobKey, now: int) -> None:
-        await self._change_blob({"_id": key._asdict()}, now)
+        await self._change_blob({"_id": key._asdict()}, sealed=True, put_at=now)
 
     async def renew_blob(self, key: BlobKey, now: int) -> bool:
-        return await self._change_blob({"_id": key._asdict(), "sealed": True}, now)
+        blob = await self._change_blob({"_id": key._asdict()}, put_at=now)
+        return bool(blob and blob["sealed"])
 
-    async def _change_blob(self, where: Document, now: int) -> bool:
-        seal = {"$set": {"sealed": True, "put_at": now}}
+    async def _change_blob(self, where: Document, **fields: object) -> Any:
+        change = {"$set": fields}
+        return await self._write_blob(lambda: self._db.blobs.find_one_and_update(where, change))
+
+    async def _write_blob(self, write: Callable[[], Awaitable[T]]) -> T:
         async with self._turn:
             with self._server.trying("write a blob"):
-                result = await self._server.unblocked(self._db.blobs.update_one(where, seal))
-        return result.matched_count == 1
+                return await self._server.unblocked(write())
+
+    async def has_blob_use(self, key: BlobKey) -> bool:
+        return bool(await self._find("blob_uses", starting("id", **key._asdict()), 1))
+
+    async def delete_blob_use(self, use: BlobUse) -> None:
+        await self._write_blob(lambda: self._db.blob_uses.delete_one({"_id": records.use_key(use)}))
+
+    async def delete_blob(self, key: BlobKey, put_before: int) -> bool:
+        old = {"_id": key._asdict(), "put_at": {"$lt": put_before}}
+        unseal = {"$set": {"sealed": False}, "$inc": {"puts": 1}}
+
+        async def delete_chunk(session: AsyncClientSession) -> bool:
+            if not (await self._db.blobs.update_one(old, unseal, session=session)).matched_count:
+                return False
+            chunks = starting("position", **key._asdict())
+            return bool(
+                (await self._db.blob_chunks.delete_one(chunks, session=session)).deleted_count
+            )
+
+        while await self._write_blob(lambda: self._server.transaction(delete_chunk)):
+            pass
+        return bool((await self._write_blob(lambda: self._db.blobs.delete_one(old))).deleted_count)
 
     async def blob_chunk(self, key: BlobKey, index: int, sealed: bool) -> bytes | None:
         if sealed and not await self._find("blobs", {"_id": key._asdict(), "sealed": True}):

@@ -110,6 +110,9 @@ class Operations:
                 self._deleted.append(run_id)
             case p.DeleteBranch(branch):
                 self._put("dead_branches", records.DeadBranch(_id=branch))
+            case p.BlobUse():
+                use = records.BlobUse(_id=records.use_key(write), data=write.data)
+                self._add("blob_uses", InsertOne, use)
             case _:
                 assert_never(write)
 

@@ -49,6 +49,7 @@ TABLES: dict[type, Table] = {
     p.PutAttribute: Table("attributes", AttributeRow, ("run_id", "name", "digest")),
     p.Blob: Table("blobs", p.Blob, ("domain_id", "digest")),
     p.BlobChunk: Table("blob_chunks", p.BlobChunk, ("domain_id", "digest", "position")),
+    p.BlobUse: Table("blob_uses", p.BlobUse, ("domain_id", "digest", "id")),
 }
 
 
@@ -80,6 +81,7 @@ STEPS: dict[type, tuple[Step, ...]] = {
     p.UpdateListing: (Step("update", TABLES[p.Listing]),),
     p.ClearAttributes: (Step("delete", TABLES[p.PutAttribute]),),
     AttributeRow: (Step("insert", TABLES[p.PutAttribute]),),
+    p.BlobUse: (Step("insert", TABLES[p.BlobUse]),),
 }
 
 Rows = dict[type, list[Any]]

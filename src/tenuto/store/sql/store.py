@@ -9,6 +9,7 @@ from tenuto.store.protocol import (
     Batch,
     BlobChunk,
     BlobKey,
+    BlobUse,
     Chunk,
     Claim,
     DeleteBranch,
@@ -275,8 +276,11 @@ class SqlStore:
         await self._pool.change(Use.READ, seal, now, *key)
 
     async def renew_blob(self, key: BlobKey, now: int) -> bool:
-        renew = f"UPDATE blobs SET put_at = ? WHERE {_BLOB} AND sealed"
-        return await self._pool.change(Use.READ, renew, now, *key) == 1
+        renew = f"UPDATE blobs SET put_at = ? WHERE {_BLOB}"
+        if await self._pool.change(Use.READ, f"{renew} AND sealed", now, *key):
+            return True
+        await self._pool.change(Use.READ, renew, now, *key)
+        return False
 
     async def blob_chunk(self, key: BlobKey, index: int, sealed: bool) -> bytes | None:
         query = (
@@ -293,6 +297,26 @@ class SqlStore:
         query = f"SELECT {wanted} FROM {table.name} WHERE {later} ORDER BY {columns(table.key)}"
         found = await self._read(f"{query} LIMIT ?", *values, limit)
         return [Name(*map(self._text, row)) for row in found]
+
+    async def has_blob_use(self, key: BlobKey) -> bool:
+        return bool(await self._read(f"SELECT 1 FROM blob_uses WHERE {_BLOB} LIMIT 1", *key))
+
+    async def delete_blob_use(self, use: BlobUse) -> None:
+        delete = f"DELETE FROM blob_uses WHERE {_BLOB} AND id = ?"
+        await self._pool.change(Use.READ, delete, *use[:3])
+
+    async def delete_blob(self, key: BlobKey, put_before: int) -> bool:
+        change, old, values = self._pool.change, f"{_BLOB} AND put_at < ?", (*key, put_before)
+        if not await change(Use.READ, f"UPDATE blobs SET sealed = FALSE WHERE {old}", *values):
+            return False
+        # The lock makes a put wait, so that its chunk comes after this.
+        delete = (
+            f"DELETE FROM blob_chunks WHERE {_BLOB} AND position = ?"
+            f" AND EXISTS (SELECT 1 FROM blobs WHERE {old} FOR SHARE)"
+        )
+        for (index,) in await self._read(f"SELECT position FROM blob_chunks WHERE {_BLOB}", *key):
+            await change(Use.READ, delete, *key, index, *values)
+        return await change(Use.READ, f"DELETE FROM blobs WHERE {old}", *values) == 1
 
     async def dump(self, kind: type[Any]) -> AsyncIterator[list[Any]]:
         table = rows.TABLES[kind]

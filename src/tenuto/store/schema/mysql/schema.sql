@@ -140,3 +140,12 @@ CREATE TABLE blob_chunks (
     data LONGBLOB NOT NULL,
     PRIMARY KEY (domain_id, digest, position)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+-- Which rows of history and parts refer to each blob.
+CREATE TABLE blob_uses (
+    domain_id VARBINARY(255) NOT NULL,
+    digest VARBINARY(255) NOT NULL,
+    id VARBINARY(255) NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (domain_id, digest, id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;

@@ -85,3 +85,8 @@ CREATE TABLE history (
 CREATE TABLE blob_chunks (
     id text, key text, size int, small blob, large blob, PRIMARY KEY (id, key)
 );
+
+-- Which rows of history and parts refer to each blob.
+CREATE TABLE blob_uses (
+    id text, key text, size int, small blob, large blob, PRIMARY KEY (id, key)
+) WITH gc_grace_seconds = 86400;

@@ -151,3 +151,12 @@ CREATE TABLE blob_chunks (
     data bytea NOT NULL,
     PRIMARY KEY (domain_id, digest, position)
 );
+
+-- Which rows of history and parts refer to each blob.
+CREATE TABLE blob_uses (
+    domain_id text COLLATE "C" NOT NULL,
+    digest text COLLATE "C" NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    data bytea NOT NULL,
+    PRIMARY KEY (domain_id, digest, id)
+);

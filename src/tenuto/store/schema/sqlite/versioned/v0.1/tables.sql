@@ -137,3 +137,12 @@ CREATE TABLE blob_chunks (
     data BLOB NOT NULL,
     UNIQUE (domain_id, digest, position)
 ) STRICT;
+
+-- Which rows of history and parts refer to each blob.
+CREATE TABLE blob_uses (
+    domain_id TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    id TEXT NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (domain_id, digest, id)
+) STRICT, WITHOUT ROWID;
