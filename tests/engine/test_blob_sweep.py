@@ -165,3 +165,4 @@ async def test_a_lost_blob_is_reported_and_does_not_block_what_copies_its_refere
     await server.clock.jump(2 * 86400)
     await server.clock.advance(5)
     assert (await server.last("WorkflowExecutionStarted")).continued_execution_run_id
+    await offload(server)  # The same bytes make the store whole again.

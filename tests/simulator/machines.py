@@ -188,7 +188,8 @@ class _Clock:
 def finish(coroutine):
     """Run one that never has to wait, as a call on the store in memory does not."""
     try:
-        coroutine.send(None)
+        while coroutine.send(None) is None:  # It may offer others a turn.
+            pass
     except StopIteration as done:
         return done.value
     raise AssertionError("It had to wait.")

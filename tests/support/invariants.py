@@ -1,38 +1,71 @@
-"""The engine's checks on stored state, for a store that is at rest."""
+"""The scanner's checks, on a store that is at rest."""
 
-import functools
+import asyncio
+from typing import NamedTuple
 
 from support import stores
-from tenuto.core.state import Activity
-from tenuto.engine import invariants
-from tenuto.engine.invariants import kind
-from tenuto.store.protocol import Queued
+from tenuto.core import builtin, domains
+from tenuto.core.run import Run
+from tenuto.engine.history import Reader
+from tenuto.engine.invariants import kind, problems, walk
+from tenuto.engine.invariants.looks import Look, Source
+from tenuto.store.protocol import Wake
+from tenuto.wire import pb
 
 __all__ = ["check_store", "kind", "stored_runs"]
 
 
-def _at_once():
-    """A database server takes a round trip for each read."""
-    return 32 if stores.chosen else 1
+class Stored(NamedTuple):
+    wake: Wake
+    run: Run
+    history: list
+
+
+async def _each(work, items):
+    """A database server takes a round trip for each read. The simulator's store never suspends."""
+    if stores.chosen:
+        return await asyncio.gather(*map(work, items))
+    return [await work(item) for item in items]
+
+
+async def _source(store):
+    records = [pb.Domain.FromString(row.data) for row in await store.domains()]
+    records += map(domains.built_in, builtin.IDS)
+    return Source(store, {record.id: domains.Domain.of(record) for record in records}, 0)
+
+
+async def _everything(store):
+    source, after, found = await _source(store), (0, ""), []
+
+    async def read(wake):
+        run = await source.run((wake.domain_id, wake.workflow_id), wake.run_id)
+        reader, history = Reader(store, run.live.branches if run else [], (), 0), []
+        while run and len(history) + 1 < run.facts.next_event_id:
+            page, _ = await reader.page(len(history) + 1, run.facts.next_event_id)
+            history += pb.History.FromString(page).events
+        return run and Stored(wake, run, history)
+
+    while wakes := await store.wakeups(after, 2**62, 64):
+        after = (wakes[-1].at, wakes[-1].run_id)
+        found += filter(None, await _each(read, wakes))
+    return found
 
 
 async def stored_runs(store):
     """Each run with its wake-up and its history."""
-    async for stored in invariants.everything(store, _at_once()):
+    for stored in await _everything(store):
         if not stored.run.live.lane:
             yield stored
 
 
 async def check_store(store):
-    everything, tickets = [each async for each in invariants.everything(store, _at_once())], set()
-    check = functools.partial(invariants.problems, store)
-    async for problems in invariants.each_of(everything, check, _at_once()):
-        assert not problems, problems
-    for stored in everything:
-        tasks = [each.task for each in (*stored.run.each(Activity), stored.run.decision) if each]
-        tickets |= {
-            (t.ticket.queue, t.ticket.position, stored.run.run_id) for t in tasks if t.ticket
-        }
-    rows = {row[:3] for row in await stores.rows(store, Queued)}
-    assert rows == tickets, f"The backlog has rows that no run knows: {rows - tickets}"
-    return everything
+    source, subjects = await _source(store), [None]
+
+    async def check(subject):
+        await (look := Look(source, subject)).read()
+        found = await problems(look)
+        assert not found, (subject, {each.name: problem for each, problem in found.items()})
+
+    while subjects := await walk.subjects(store, subjects[-1], 64):
+        await _each(check, subjects)
+    return await _everything(store)

@@ -4,8 +4,7 @@ import contextlib
 
 from tenuto.api import lanes, task_lists
 from tenuto.api.call import Call
-from tenuto.core import checks, diagnostics, domains
-from tenuto.core.state import Activity
+from tenuto.core import checks, diagnostics, domains, keeping, rebuilding
 from tenuto.core.workflow import Turn
 from tenuto.engine.matching import queue_name
 from tenuto.engine.runs import Target
@@ -41,12 +40,7 @@ async def refresh(
 
     def requeue(turn: Turn) -> str:
         run = turn.run(target.run_id)
-        for activity in run.each(Activity):
-            run.dequeue(activity.task)
-            run.put(activity)
-        if run.decision:
-            run.dequeue(run.decision.task)
-        run.touch()
+        rebuilding.requeue(run)
         return run.run_id
 
     target.run_id = await call.engine.runs.update(target, requeue)
@@ -81,7 +75,7 @@ async def diagnose(
     with contextlib.suppress(DomainExists):
         await engine.domains.register(domains.register(system, engine.env.new_id()))
     keeper = Target(engine.domains.named(diagnostics.DOMAIN), f"diagnostics-{target.run_id}")
-    run_id = await engine.afar.update(keeper, diagnostics.keep, diagnosis.report())
+    run_id = await engine.afar.update(keeper, keeping.keep, diagnostics.TYPE, diagnosis.report())
     return pb.DiagnoseWorkflowExecutionResponse(
         domain=diagnostics.DOMAIN,
         diagnostic_workflow_execution={"workflow_id": keeper.workflow_id, "run_id": run_id},

@@ -80,6 +80,10 @@ def _post(run: Run, errand: Errand, berth: Berth) -> None:
     run.put(Message(errand, number, "", lanes.PREFIX + berth.lane, berth.id))
 
 
+def new_id(run: Run, berth: Berth) -> str:
+    return f"{run.run_id}/{berth.lane[0]}"
+
+
 def ask(run: Run) -> None:
     """Ask for the next berth, unless it has. Once it holds them all, let the run go."""
     berth = wanted(run)
@@ -91,7 +95,7 @@ def ask(run: Run) -> None:
         _set_activities(run, run.now)
         decisions.schedule(run)
     elif berth.standing == Standing.NEW:
-        berth.id, berth.standing = f"{run.run_id}/{berth.lane[0]}", Standing.ASKING
+        berth.id, berth.standing = new_id(run, berth), Standing.ASKING
         _set_activities(run, NEVER)
         _post(run, Errand.JOIN, berth)
 

@@ -5,8 +5,6 @@ from typing import Any
 
 import msgspec
 
-from tenuto.core import closing, starts
-from tenuto.core.workflow import Turn
 from tenuto.wire import pb
 from tenuto.wire.values import attributes, recast, span
 
@@ -117,10 +115,3 @@ class Diagnosis:
         self._add(
             "Retries", f"The {owner}'s retry policy has no effect", reason, "", EventID=event_id
         )
-
-
-def keep(turn: Turn, report: bytes) -> str:
-    """Store a report as the result of a run that is over at once, and return that run's id."""
-    run = starts.create_own(turn, TYPE)
-    closing.complete(turn, run, pb.Payload(data=report), 0)
-    return run.run_id

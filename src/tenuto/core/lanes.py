@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tenuto.core.letters import Letter
 from tenuto.core.policies import Lane
 from tenuto.core.run import Run
-from tenuto.core.state import Errand, Facts, LaneState, Live, Place, Standing
+from tenuto.core.state import Berth, Errand, Facts, LaneState, Live, Place, Standing
 from tenuto.core.workflow import Turn
 from tenuto.env import MINUTE, SECOND
 from tenuto.wire import lanes, limits
@@ -47,18 +47,46 @@ def advance(turn: Turn) -> None:
             turn.workflow.delete(lane.keeper)
 
 
-def join(turn: Turn, letter: Letter) -> str:
-    berth, lane = letter.message.run_id, _of(turn.find())
+def _open(turn: Turn) -> Lane:
+    lane = _of(turn.find())
     if lane is None:
         state = LaneState()
         keeper = turn.add(Run(turn.env.new_id(), Facts(), Live(lane=state)))
         lane = keeper.lane = Lane(keeper, state)
+    return lane
+
+
+def join(turn: Turn, letter: Letter) -> str:
+    berth, lane = letter.message.run_id, _open(turn)
     if berth not in lane.by_berth:
         lane.state.policy = letter.policy
         lane.join(_policy(turn, lane), letter.sender.workflow_id, berth, letter.lineage)
         advance(turn)
     is_undecided = lane.is_undecided(lane.by_berth[berth], _policy(turn, lane))
     return (Standing.UNDECIDED if is_undecided else Standing.WAITING).name
+
+
+def restore(turn: Turn, workflow_id: str, berth: Berth) -> None:
+    """Give a run the place that the lane has lost. A holder is at work, whatever the limit."""
+    lane = _open(turn)
+    lane.state.policy = lane.state.policy or berth.policy
+    if (place := lane.by_berth.get(berth.id)) is None:
+        place = lane.by_berth[berth.id] = lane.add(workflow_id, turn.now)
+        place.berth, lane.state.accepted = berth.id, place.id
+    if berth.standing == Standing.HELD:
+        lane.offer(place, Errand.OFFER)
+    advance(turn)
+
+
+def mend(turn: Turn, left: list[int], untold: list[int]) -> None:
+    """Free some places, and offer the lane again to the holders of others."""
+    lane = _open(turn)
+    for place in lane.keeper.each(Place):
+        if place.id in left:
+            lane.leave(place)
+        elif place.id in untold:
+            lane.post(Errand.OFFER, place)
+    advance(turn)
 
 
 def quit(turn: Turn, letter: Letter) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tenuto.core import admission, berths, children, externals, firing, lanes
 from tenuto.core.letters import Forward, Letter
 from tenuto.core.run import Run
-from tenuto.core.state import Child, Errand, Parent, Receiver
+from tenuto.core.state import Child, Errand, Message, Parent, Receiver
 from tenuto.core.workflow import Turn, cancel_key, signal_key, start_key
 from tenuto.wire import pb
 
@@ -40,6 +40,10 @@ _ERRANDS = {
     **dict.fromkeys(_FROM_LANE, _Errand(admission.receive, lanes.answered, needs_event=False)),
 }
 _TO_CHAIN = (Errand.RELEASE_CHILD, Errand.CANCEL_CHILD, Errand.TERMINATE_CHILD)
+
+
+def needs_event(message: Message) -> bool:
+    return _ERRANDS[message.errand].needs_event
 
 
 def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:

@@ -69,7 +69,7 @@ def _save(run: Run, told: Settings) -> None:
     firing.mark(run)
 
 
-def _aim_afresh(turn: Turn, run: Run, spec: pb.ScheduleSpec) -> None:
+def aim_afresh(turn: Turn, run: Run, spec: pb.ScheduleSpec) -> None:
     schedule, start = cron.parse(spec.cron_expression), instant(spec.start_time)
     now = run.now - run.now % SECOND
     firing.aim(turn, run, spec, schedule.first_from(start) if start > now else schedule.after(now))
@@ -85,7 +85,7 @@ def create(turn: Turn, request: pb.CreateScheduleRequest) -> None:
     run = starts.create_own(turn, firing.TYPE, optional(request, "memo"))
     run.live.schedule = Schedule(run.now)
     _save(run, told)
-    _aim_afresh(turn, run, told.spec)
+    aim_afresh(turn, run, told.spec)
     if request.state.paused:
         info = request.state.pause_info
         firing.pause(run, info.reason, info.paused_by)
@@ -109,7 +109,7 @@ def update(turn: Turn, request: pb.UpdateScheduleRequest) -> None:
             firing.aim(turn, run, spec, fire)
             progress(run).on_time_before = max(progress(run).on_time_before, fire + 1)
         else:
-            _aim_afresh(turn, run, spec)
+            aim_afresh(turn, run, spec)
     buffers = [s.policies.overlap_policy == pb.SCHEDULE_OVERLAP_POLICY_BUFFER for s in (old, told)]
     if buffers == [True, False]:
         progress(run).skipped += firing.lane(turn, run).discard_waiters()

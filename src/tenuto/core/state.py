@@ -6,6 +6,8 @@ Times are microseconds, and a time or an event id of zero means none.
 
 from enum import IntEnum
 
+from msgspec import Struct
+
 from tenuto.wire import pb
 from tenuto.wire.lanes import Policy
 from tenuto.wire.messages import Record
@@ -157,7 +159,7 @@ class Live(Record):
     failures: int = 0  # Of its decisions, in a row.
 
 
-class Ticket(Record):
+class Ticket(Struct, array_like=True, gc=False, frozen=True):
     """A task's row in the backlog."""
 
     queue: str

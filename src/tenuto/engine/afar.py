@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tenuto.cluster import calls
 from tenuto.cluster.peers import Peers
-from tenuto.core import diagnostics, lanes, leases, schedules
+from tenuto.core import keeping, lanes, leases, schedules
 from tenuto.core.workflow import Turn
 from tenuto.engine.runs import Runs, Target
 from tenuto.store.protocol import shard_of
@@ -23,8 +23,9 @@ _TRANSITIONS: dict[str, Callable[..., Any]] = {
     "change policy": lanes.changed,
     "position": lanes.position,
     "jam": lanes.jam,
+    "restore place": lanes.restore,
+    "keep": keeping.keep,
     "schedule entry": schedules.entry,
-    "keep diagnosis": diagnostics.keep,
     "renew": leases.renew,
     "hand back": leases.hand_back,
     "decline": leases.decline,

@@ -4,9 +4,11 @@ A small run is one row. Items beyond the first few dozen go into pages by their 
 events into a part for each commit, so a step rewrites about as much whatever the run holds.
 """
 
+import contextlib
 from collections.abc import Sequence
 
 import msgspec
+from google.protobuf.message import DecodeError
 
 from tenuto.core import deadlines, describe, troubles
 from tenuto.core.run import Run
@@ -160,6 +162,19 @@ def _chunks(history: pb.History, events: Sequence[pb.HistoryEvent]) -> list[tupl
             chunks.append((end - first, pb.History(events=events[first:end]).SerializeToString()))
             first, size = end, 0
     return chunks
+
+
+def readable(parts: dict[str, bytes]) -> dict[str, bytes]:
+    """Those of a damaged run's parts that `restore` can take."""
+    found, buffer = {}, dict[int, bytes]()
+    for key, data in parts.items():
+        with contextlib.suppress(ValueError, DecodeError, msgspec.DecodeError):
+            if key.startswith(_BUFFER):
+                pb.History.FromString(data)
+                buffer[int(key.removeprefix(_BUFFER))] = data
+            elif not key.startswith(_PAGE) or _decode_page(data):
+                found[key] = data
+    return found | {f"{_BUFFER}{n}": buffer[old] for n, old in enumerate(sorted(buffer))}
 
 
 def restore(run_id: str, wake_at: int, head: Head, parts: dict[str, bytes]) -> tuple[Run, Saved]:

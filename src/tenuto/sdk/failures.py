@@ -21,6 +21,8 @@ class Failure(Exception):
     `details` is anything that JSON can hold.
     """
 
+    _reason = FINAL
+
     def __init__(self, message: str = "", details: Any = None) -> None:
         super().__init__(message)
         self.details = details
@@ -92,7 +94,8 @@ def deliberate(error: BaseException) -> Failure | None:
 
 def to_wire(error: BaseException, *, final: bool) -> pb.Failure:
     report = Report.of(error)
-    return pb.Failure(reason=FINAL if final else report.type, details=payloads.encode(report))
+    reason = error._reason if isinstance(error, Failure) else FINAL
+    return pb.Failure(reason=reason if final else report.type, details=payloads.encode(report))
 
 
 class ReportedFailure(Failure):

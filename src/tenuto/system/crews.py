@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from tenuto.core.builtin import SYSTEM
+from tenuto.wire import scans
+
 
 class Crew(NamedTuple):
     domain: str
@@ -10,4 +13,6 @@ class Crew(NamedTuple):
     max_activities: int = 16  # On each node.
 
 
-CREWS: list[Crew] = []
+CREWS = [
+    Crew(SYSTEM, scans.TASK_LIST, "tenuto.system.scanner"),
+]

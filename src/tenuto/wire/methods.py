@@ -8,7 +8,7 @@ import msgspec
 from google.protobuf.message import DecodeError, Message
 
 from tenuto.env import SECOND
-from tenuto.wire import attention, lanes, messages, pb
+from tenuto.wire import attention, lanes, messages, pb, scans
 from tenuto.wire.errors import BadRequest
 
 T = TypeVar("T")
@@ -120,6 +120,10 @@ NODES: Method[messages.Empty, list[messages.NodeInfo]] = _ours(
 PAUSE: Method[attention.Pause, messages.Empty] = _ours("Pause", attention.Pause, messages.Empty)
 ATTENTION: Method[attention.AskAttention, attention.Attention] = _ours(
     "Attention", attention.AskAttention, attention.Attention
+)
+SCAN_PAGE: Method[scans.AskPage, scans.Page] = _ours("ScanPage", scans.AskPage, scans.Page)
+EXAMINE: Method[scans.Examine, list[scans.Finding]] = _ours(
+    "Examine", scans.Examine, list[scans.Finding]
 )
 
 # The Cadence calls that the SDK, the CLI and the web UI make. The route table has them all.
