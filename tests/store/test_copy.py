@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 
@@ -184,6 +185,20 @@ async def test_half_a_copy_is_not_served_and_can_be_run_again(source, target, tm
     await start(source, "d")
     await copy(source, target, Env())
     assert await workflow_ids(target) >= {"a", "b", "d"}
+
+
+@pytest.mark.skipif("config.getoption('store') != 'mongodb'")
+async def test_a_repeated_copy_loses_no_history_to_a_late_sweep(source, target, monkeypatch):
+    """MongoDB only marks what a copy clears, and the same branches are then put again."""
+    monkeypatch.setattr("tenuto.store.mongodb.sweeper.Sweeper._run", mock.AsyncMock())
+    await start(source, "a", "b")
+    with pytest.raises(InterruptedError):
+        await copy(source, target, Env(), at("Verifying", interrupt))
+    await copy(source, target, Env())
+    assert not stores.chosen.database(target).dead_branches.find_one()
+    async with opened(source) as original, opened(target) as copied:
+        chunks = set(await stores.rows(original, p.Chunk))
+        assert chunks and set(await stores.rows(copied, p.Chunk)) == chunks
 
 
 async def test_a_copy_that_differs_is_found_out_and_not_served(source, target, monkeypatch):

@@ -171,7 +171,7 @@ class Drill:
             assert {kind(history[-1]) for history in own} == {"WorkflowExecutionCompleted"}
             assert laned.most_at_once(map(laned.span, own)) <= laned.limit_of(lane)
         logs = "".join(log.read_text() for log in self._processes.folder.glob("server*.log"))
-        assert "Traceback" not in logs and "sesame" not in logs
+        assert not re.search("Traceback|sesame|s3cret", logs)
 
     async def recovered(self):
         """Wait until work flows on all nodes' shards. Gives the longest that a workflow took."""
@@ -195,6 +195,7 @@ class Drill:
 
     async def _cut(self, wire):
         wire.is_cut = True
+        await asyncio.sleep(_LEASE_AND_MORE)  # Clients that are all on this node may not notice.
         longest = await self.recovered()
         wire.mend()
         return longest

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from pymongo import MongoClient
-from pymongo.errors import ConnectionFailure
+from pymongo.errors import PyMongoError
 
 from support import stores
 from support.processes import free_port
@@ -19,13 +19,16 @@ PASSWORD = "s3cret-of-mongo"
 _TOOLS = Path(__file__).parents[3] / ".tools/mongodb/bin"
 
 
-def until(condition, seconds=60):
-    end = time.monotonic() + seconds
+def until(condition, seconds=120):
+    """A server that is starting also refuses commands, until it has read its signing keys."""
+    end, trouble = time.monotonic() + seconds, None
     while True:
-        with contextlib.suppress(ConnectionFailure):
+        try:
             if found := condition():
                 return found
-        assert time.monotonic() < end, "MongoDB did not get there in time."
+        except PyMongoError as error:
+            trouble = error
+        assert time.monotonic() < end, f"MongoDB did not get there in time. {trouble}"
         time.sleep(0.05)
 
 
@@ -99,7 +102,7 @@ class Server:
     def restart(self):
         self.mongod.kill()
         self.mongod.start()
-        until(lambda: self.mongod.hello()["isWritablePrimary"])
+        until(lambda: self.mongod.hello()["isWritablePrimary"] and self.root.admin.command("ping"))
 
 
 @contextlib.contextmanager
