@@ -8,6 +8,7 @@ import time
 
 import tenuto
 from tenuto.engine.invariants import kind
+from tenuto.sdk.calls import persist
 from tenuto.wire.values import instant
 
 LANES = 100
@@ -56,4 +57,6 @@ async def start_many(name, count):
 
 
 if __name__ == "__main__":
+    # The server sheds this load, and on a slow machine may refuse one start for over a minute.
+    persist.__defaults__ = (None, *persist.__defaults__[1:])
     asyncio.run(start_many(sys.argv[1], int(sys.argv[2])))
