@@ -32,6 +32,7 @@ async def connect(
     domain: str | None = None,
     listen: str | None = None,
     ui_port: int | None = None,
+    archive: str | None = None,
     wait: timedelta = timedelta(seconds=5),
     payloads: Payloads | None = None,
     interceptors: Sequence[Interceptor] = (),
@@ -42,8 +43,9 @@ async def connect(
     `target` is a server's `host:port`, by default `TENUTO_ADDRESS` or 127.0.0.1:7833, which gets
     `wait` to come up. Or it is a store's URL, such as `sqlite:///shop.db`, and the engine runs in
     this process; with `listen="127.0.0.1:7833"` other processes can reach it too, and with
-    `ui_port=8088` it serves the web UI on 127.0.0.1. `domain` is by default `TENUTO_DOMAIN`, or
-    else "default". `payloads` and `interceptors` also hold for the client's workers.
+    `ui_port=8088` it serves the web UI on 127.0.0.1; `archive` is as for `tenuto server`. `domain`
+    is by default `TENUTO_DOMAIN`, or else "default". `payloads` and `interceptors` also hold for
+    the client's workers.
     """
     target = target or os.environ.get("TENUTO_ADDRESS") or DEFAULT_ADDRESS
     domain = domain or os.environ.get("TENUTO_DOMAIN") or "default"
@@ -51,16 +53,19 @@ async def connect(
     async with contextlib.AsyncExitStack() as stack:
         channel: Channel
         if "://" in target:
-            from tenuto.node.node import Listen, Ui, run_node  # A remote client needs none of it.
+            from tenuto.engine.settings import Settings  # A remote client needs none of these.
+            from tenuto.node.node import Listen, Ui, run_node
 
             where = Listen(*split_address(listen)) if listen else None
             ui = None if ui_port is None else Ui(Listen(DEFAULT_HOST, _port(ui_port)))
-            node = await stack.enter_async_context(run_node(target, env, where, ui=ui))
+            archives = [archive] if archive else os.environ.get("TENUTO_ARCHIVE", "").split()
+            settings = Settings(archives=tuple(archives))
+            node = await stack.enter_async_context(run_node(target, env, where, settings, ui))
             if node.ui_url:
                 log.info("The web UI is at %s", node.ui_url)
             channel, address = node.channel, node.address
-        elif listen or ui_port is not None:
-            name = "listen" if listen else "ui_port"
+        elif listen or archive or ui_port is not None:
+            name = "listen" if listen else "archive" if archive else "ui_port"
             raise ValueError(f"`{name}` needs a store's URL, but {target!r} is a server's address.")
         else:
             channel, address = LinkChannel(target, env), target

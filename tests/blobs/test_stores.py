@@ -135,6 +135,16 @@ async def test_a_put_repairs_a_damaged_blob(blobs):
     assert await blobs.get(key_of(b"whole")) == b"whole"
 
 
+async def test_keys_are_listed_in_order_from_a_place(blobs):
+    keys = ["a-1", "a/1", "a/2", "b/1/x", "c"]
+    for key in [*(f"listed/deep/{key}" for key in keys), "listed/deeper/a"]:
+        await blobs.put(key, b"1")
+    assert await blobs.keys("listed/deep", "", 9) == keys
+    assert await blobs.keys("listed/deep", "a/1", 2) == keys[2:4]
+    assert await blobs.keys("listed/deep", "b", 9) == keys[3:]
+    assert await blobs.keys("listed/deep", "c", 9) == await blobs.keys("un/listed", "", 9) == []
+
+
 async def test_a_missing_key_is_named(blobs):
     with pytest.raises(BlobError, match=f"{KEY}.*does not have it"):
         await blobs.get(KEY)

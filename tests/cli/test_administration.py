@@ -32,7 +32,7 @@ def test_the_server_answers_for_clusters_and_archives(alone):
     }
     assert "no cluster 'x'" in alone.fails("d fo --acs-json", json.dumps(scopes))
     assert "no cluster 'x'" in alone.fails("d update -ac x -ft grace")
-    assert "cannot archive" in alone.fails("d update -vas enabled")
+    assert "one of this server's" in alone.fails("d update -vas enabled -vuri s3://elsewhere")
     assert "SCOPE.NAME:CLUSTER" in alone.fails("d update -acs eu", code=2)
     assert "attributeScopes" in alone.fails("d fo --acs-json []", code=2)
     assert "Give a setting" in alone.fails("d update", code=2)
@@ -106,3 +106,21 @@ def test_a_schedule_from_creation_to_deletion(alone):
     assert "night-2020-01-01T03:00:00Z" in alone.until("night-2020-01-02T03", "wf l -op")
     alone("sched del -sid s")
     assert "no schedule 's'" in alone.fails("sched del -sid s") and alone("sched l") == ""
+
+
+def test_a_run_is_archived_beside_the_file_and_shown_from_there(alone):
+    assert "unless it archives" in alone.fails("d update -rd 0")
+    alone("d update -has enabled -vas enabled -rd 0")
+    assert "tenuto.db-archive" in alone("d desc")
+    run_id = alone.start("-w ID -wt Flow -tl tasks -et 60 -i 17")
+    alone("wf terminate -w ID")
+    alone.until("the archive", f"wf describe -w ID -r {run_id}")
+    assert run_id in alone("wf listarchived -q", f"WorkflowID = '{alone.id}'")
+    assert "17" in alone(f"wf show -w ID -r {run_id}")
+    assert "give a run id" in alone.fails("wf show -w ID")
+    alone("d update -vas disabled")
+    assert "(disabled)" in alone("d desc")
+
+
+def test_a_server_refuses_an_archive_that_it_cannot_open(cli):
+    assert "no known scheme" in cli.fails("server --archive ftp://secret@host/a", code=2)

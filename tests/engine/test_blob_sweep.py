@@ -163,6 +163,6 @@ async def test_a_lost_blob_is_reported_and_does_not_block_what_copies_its_refere
     await server.raw.delete_blob(BlobKey(blob.domain_id, digest), server.clock.now() + 1)
     assert await blob_uses.absent(server.raw, blob.domain_id, rows) == [digest]
     await server.clock.jump(2 * 86400)
-    await server.clock.advance(5)
+    await server.clock.advance(10)
     assert (await server.last("WorkflowExecutionStarted")).continued_execution_run_id
     await offload(server)  # The same bytes make the store whole again.

@@ -33,7 +33,7 @@ async def test_the_default_domain_keeps_runs_for_thirty_days(server):
         ({"name": "a b"}, "letters, digits and dashes"),
         ({"days": 0}, "at least one day"),
         ({"active_cluster_name": "mars"}, "mars"),
-        ({"history_archival_status": pb.ARCHIVAL_STATUS_ENABLED}, "cannot archive"),
+        ({"history_archival_status": pb.ARCHIVAL_STATUS_ENABLED}, "has no archive"),
     ],
 )
 async def test_bad_registration(server, fields, cause):

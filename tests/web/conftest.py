@@ -8,6 +8,7 @@ import pytest
 import tenuto
 from support.processes import free_port
 from support.server import Server
+from tenuto.engine.settings import Settings
 from tenuto.web.addresses import link
 from tenuto.web.server import WebServer
 
@@ -62,9 +63,9 @@ def no_page_fails(caplog):
 
 
 @pytest.fixture
-async def server():
+async def server(tmp_path):
     """On a virtual clock, and driven through Cadence's API."""
-    async with Server() as running:
+    async with Server(Settings(archives=(str(tmp_path),))) as running:
         yield running
 
 

@@ -1,5 +1,6 @@
 """Registering, describing and changing domains."""
 
+from tenuto.api import archives
 from tenuto.api.call import Call
 from tenuto.core import domains
 from tenuto.wire import pb
@@ -10,7 +11,8 @@ _PAGE = 1000
 
 
 async def register(call: Call, request: pb.RegisterDomainRequest) -> pb.RegisterDomainResponse:
-    await call.engine.domains.register(domains.register(request, call.engine.env.new_id()))
+    engine, record = call.engine, domains.register(request, call.engine.env.new_id())
+    await engine.domains.register(archives.settle(engine.archives.shelves, pb.Domain(), record))
     return pb.RegisterDomainResponse()
 
 
@@ -35,10 +37,12 @@ async def list_all(call: Call, request: pb.ListDomainsRequest) -> pb.ListDomains
 
 async def update(call: Call, request: pb.UpdateDomainRequest) -> pb.UpdateDomainResponse:
     engine = call.engine
-    record = await engine.domains.change(
-        request.name, lambda old: domains.update(old, request, engine.env.clock.now())
-    )
-    return pb.UpdateDomainResponse(domain=record)
+
+    def change(old: pb.Domain) -> pb.Domain:
+        record = domains.update(old, request, engine.env.clock.now())
+        return archives.settle(engine.archives.shelves, old, record)
+
+    return pb.UpdateDomainResponse(domain=await engine.domains.change(request.name, change))
 
 
 async def deprecate(call: Call, request: pb.DeprecateDomainRequest) -> pb.DeprecateDomainResponse:

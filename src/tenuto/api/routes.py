@@ -6,12 +6,12 @@ from typing import Any
 
 from tenuto.api import (
     activities,
+    archives,
     attention,
     blobs,
     cluster,
     decisions,
     domains,
-    history,
     lanes,
     leases,
     peers,
@@ -118,8 +118,8 @@ _ROUTES = [
     _cadence("RequestCancelWorkflowExecution", _domain, workflows.cancel),
     _cadence("TerminateWorkflowExecution", _domain, workflows.terminate),
     _cadence("RestartWorkflowExecution", _domain, workflows.restart),
-    _cadence("DescribeWorkflowExecution", _domain, workflows.describe_run),
-    _cadence("GetWorkflowExecutionHistory", _domain, history.get, parks=True),
+    _cadence("DescribeWorkflowExecution", _domain, archives.describe),
+    _cadence("GetWorkflowExecutionHistory", _domain, archives.get_history, parks=True),
     _cadence("QueryWorkflow", _domain, queries.query, parks=True),
     _cadence("RespondQueryTaskCompleted", _token, queries.answered),
     _cadence("DescribeTaskList", _domain, task_lists.describe),
@@ -132,7 +132,7 @@ _ROUTES = [
     _list("ScanWorkflowExecutions", search.unordered),
     _list("ListOpenWorkflowExecutions", search.open_runs),
     _list("ListClosedWorkflowExecutions", search.closed_runs),
-    _cadence("ListArchivedWorkflowExecutions", _domain, search.archived),
+    _cadence("ListArchivedWorkflowExecutions", _domain, archives.list_runs, parks=True),
     _cadence("CountWorkflowExecutions", _domain, search.count, parks=True),
     _cadence("GetSearchAttributes", None, search.known_attributes),
     _cadence("CreateSchedule", _domain, schedules.create),
@@ -177,7 +177,7 @@ _ROUTES = [
     Route(methods.RENEW_BLOB, _domain, blobs.renew),
     Route(methods.PUT_BLOB, _domain, blobs.put),
     Route(methods.SEAL_BLOB, _domain, blobs.seal),
-    Route(methods.GET_BLOB, _domain, blobs.get),
+    Route(methods.GET_BLOB, _domain, archives.get_blob),
     Route(methods.RESUME, None, leases.resume),
 ]
 
@@ -189,6 +189,7 @@ _NEW_WORK = {
     *("DescribeWorkflowExecution", "DiagnoseWorkflowExecution", "Attention"),
     *("ListWorkflowExecutions", "ScanWorkflowExecutions", "CountWorkflowExecutions"),
     *("ListOpenWorkflowExecutions", "ListClosedWorkflowExecutions"),
+    "ListArchivedWorkflowExecutions",
 }
 
 ROUTES = {

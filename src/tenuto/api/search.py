@@ -99,10 +99,6 @@ def closed_runs(_: Call, request: pb.ListClosedWorkflowExecutionsRequest) -> Que
     return _filtered(request, Test("CloseStatus", "=", (status - 1,)) if status else IS_OPEN.test)
 
 
-async def archived(call: Call, _: Any) -> pb.ListArchivedWorkflowExecutionsResponse:
-    raise BadRequest(f"The domain {call.domain.name} has no archive.")
-
-
 async def count(
     call: Call, request: pb.CountWorkflowExecutionsRequest
 ) -> pb.CountWorkflowExecutionsResponse:

@@ -5,11 +5,12 @@ import contextlib
 from tenuto.api import history, lanes
 from tenuto.api.call import Call
 from tenuto.core import checks, closing, describe, requests, starts
+from tenuto.core.events import CorruptHistory
 from tenuto.core.runs import Started
 from tenuto.core.workflow import Turn, cancel_key, signal_key, start_key
 from tenuto.engine.runs import Target
 from tenuto.wire import limits, pb
-from tenuto.wire.errors import ServiceBusy, WorkflowExists
+from tenuto.wire.errors import NotFound, ServiceBusy, WorkflowExists
 from tenuto.wire.lanes import HEADER, NAME, PLACE
 from tenuto.wire.messages import Outcome
 from tenuto.wire.values import optional, recast
@@ -43,7 +44,8 @@ async def execute(call: Call, request: pb.StartWorkflowExecutionRequest) -> Outc
     run_id = await _start(call, request)
     target = Target(call.domain, request.workflow_id, run_id, is_fenced=True)
     if request.ByteSize() < _HELD_BYTES:
-        with contextlib.suppress(ServiceBusy):  # It has started, so the caller only asks again.
+        # It has started, and may even be in its archive by now, so the caller only asks again.
+        with contextlib.suppress(ServiceBusy, NotFound, CorruptHistory):
             return Outcome(
                 run_id, (await history.close_event(call, target, wait=True, alone=False))[1]
             )

@@ -81,6 +81,12 @@ class Cloud:
         parts = [bytes(part) async for part in reply.stream(PART_BYTES)]
         return parts[0] if len(parts) == 1 else await self._threads.run(lambda: b"".join(parts))
 
+    async def keys(self, folder: str, after: str, limit: int) -> list[str]:
+        """obstore promises no order, but S3, Cloud Storage and Azure each list by name."""
+        async for page in self._store.list(folder, offset=f"{folder}/{after}", chunk_size=limit):
+            return [each["path"].removeprefix(f"{folder}/") for each in page]
+        return []
+
 
 def _options(scheme: str, settings: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     """The store's settings, and its HTTP client's."""

@@ -5,9 +5,11 @@ A file appears whole or not at all, so any number of processes may share the fol
 
 import contextlib
 import hashlib
+import itertools
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -38,6 +40,9 @@ class Folder:
         except FileNotFoundError:
             return None
 
+    def keys(self, folder: str, after: str, limit: int) -> list[str]:
+        return list(itertools.islice(_walk(self._root / folder, "", after), limit))
+
     def _path(self, key: str) -> Path:
         if key.count("/") == 1:  # <bucket>/<sha256>: where Cadence's Java sample keeps it.
             return self._root / hashlib.sha256(key.encode()).hexdigest()
@@ -56,6 +61,20 @@ class Folder:
             if parent.stat().st_dev == device and os.access(parent, os.R_OK | os.W_OK):
                 _sync(parent)
         self._durable.add(folder)
+
+
+def _walk(root: Path, folder: str, after: str) -> Iterator[str]:
+    """In the order of whole keys. Files that are still being written begin with a dot."""
+    try:
+        with os.scandir(root / folder) as found:
+            keys = [folder + e.name + "/" * e.is_dir() for e in found if not e.name.startswith(".")]
+    except FileNotFoundError:
+        return
+    for key in sorted(keys):
+        if key.endswith("/") and (key > after or after.startswith(key)):
+            yield from _walk(root, key, after)
+        elif key > after:
+            yield key
 
 
 def _sync(folder: Path) -> None:

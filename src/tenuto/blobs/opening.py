@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from tenuto.blobs.folder import Folder
-from tenuto.blobs.guarded import Guarded, stays_inside
+from tenuto.blobs.guarded import Guarded, Listable, stays_inside
 from tenuto.blobs.protocol import Blobs, BlobStore
 from tenuto.env import Env
 
@@ -24,12 +24,16 @@ def open_blobs(store: str | os.PathLike[str] | BlobStore, env: Env) -> Blobs:
         if not all(callable(getattr(store, method, None)) for method in ("put", "get")):
             raise ValueError(f"{type(store).__name__} lacks put or get. {_FORMS}")
         return Guarded(store, env.threads, {})
+    return open_url(store, env)
+
+
+def open_url(store: str, env: Env) -> Listable:
     try:
         url = urlsplit(store, allow_fragments=False)
     except ValueError:
         raise ValueError(f"The blob store's URL is malformed. {_FORMS}") from None
     if url.scheme == "file":
-        return Guarded(Folder(_folder(url)), env.threads, {})
+        return Listable(Folder(_folder(url)), env.threads, {})
     if url.scheme in ("s3", "gs", "az"):
         return _cloud(url, env)
     raise ValueError(f"The blob store's URL has no known scheme. {_FORMS}")
@@ -42,7 +46,7 @@ def _folder(url: SplitResult) -> Path:
     return Path(path[1:] if os.name == "nt" and path[2:3] == ":" else path)
 
 
-def _cloud(url: SplitResult, env: Env) -> Blobs:
+def _cloud(url: SplitResult, env: Env) -> Listable:
     prefix = unquote(url.path).removeprefix("/").removesuffix("/")
     if not re.fullmatch(r"[\w.-]+", url.netloc, re.ASCII) or (prefix and not stays_inside(prefix)):
         raise ValueError(
@@ -57,7 +61,7 @@ def _cloud(url: SplitResult, env: Env) -> Blobs:
         ) from error
     settings = _settings(url.query)
     cloud = Cloud(url.scheme, url.netloc, prefix, settings, env.threads)
-    return Guarded(cloud, env.threads, settings)
+    return Listable(cloud, env.threads, settings)
 
 
 def _settings(query: str) -> dict[str, str]:

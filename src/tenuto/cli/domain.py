@@ -40,7 +40,9 @@ def register(session: Session, /, global_domain: bool, security_token: str, **gi
         name=session.domain,
         is_global_domain=global_domain,
         security_token=security_token,
-        **domain_settings.fields(given | {"retention": given["retention"] or 3}),
+        **domain_settings.fields(
+            given | {"retention": 3 if given["retention"] is None else given["retention"]}
+        ),
     )
     session.call(methods.REGISTER_DOMAIN, request)
     output.say(f"Domain {session.domain} is registered.")
@@ -126,6 +128,8 @@ def _retention(each: "pb.Domain") -> str:
 
 
 def _show(each: "pb.Domain") -> None:
+    from tenuto.views.domains import archives
+
     record, scopes = _record(each), each.active_clusters.active_clusters_by_cluster_attribute
     output.facts(
         [
@@ -143,8 +147,7 @@ def _show(each: "pb.Domain") -> None:
                 for scope in sorted(scopes)
                 for name, info in sorted(scopes[scope].cluster_attributes.items())
             ),
-            ("History archive", each.history_archival_uri),
-            ("Visibility archive", each.visibility_archival_uri),
+            *archives(each),
         ]
     )
     if each.data:

@@ -35,9 +35,9 @@ options: Callable[[Any], Any] = flags.together(
     click.option(
         "--retention",
         "--rd",
-        type=click.IntRange(1, 36500),
+        type=click.IntRange(0, 36500),
         metavar="DAYS",
-        help="How long closed runs are kept. A new domain has 3.",
+        help="How long closed runs are kept. A new domain has 3. With 0, until they are archived.",
     ),
     click.option("--domain_data", "--dmd", multiple=True, metavar="KEY=VALUE,..."),
     click.option(
@@ -45,10 +45,20 @@ options: Callable[[Any], Any] = flags.together(
     ),
     click.option("--clusters", "--cl", multiple=True, metavar="CLUSTER,..."),
     cluster_options,
-    click.option("--history_archival_status", "--has", type=_ARCHIVAL),
-    click.option("--history_uri", "--huri"),
-    click.option("--visibility_archival_status", "--vas", type=_ARCHIVAL),
-    click.option("--visibility_uri", "--vuri"),
+    click.option(
+        "--history_archival_status",
+        "--has",
+        type=_ARCHIVAL,
+        help="Whether closed runs' histories are archived.",
+    ),
+    click.option("--history_uri", "--huri", help="By default the server's first --archive."),
+    click.option(
+        "--visibility_archival_status",
+        "--vas",
+        type=_ARCHIVAL,
+        help="Whether `workflow listarchived` finds them.",
+    ),
+    click.option("--visibility_uri", "--vuri", help="Likewise."),
     token_option,
 )
 
@@ -100,7 +110,9 @@ def fields(given: dict[str, Any]) -> dict[str, Any]:
     clusters = [{"cluster_name": name} for name in values.split(given["clusters"])]
     days = given["retention"]
     made = {field: given[flag] for flag, field in _FIELDS.items()} | {
-        "workflow_execution_retention_period": days and {"seconds": days * DAY_SECONDS},
+        "workflow_execution_retention_period": None
+        if days is None
+        else {"seconds": days * DAY_SECONDS},
         "data": _data([*values.split(given["domain_data"]), *given["domain_data_entry"]]) or None,
         "clusters": clusters or None,
         "active_clusters": active_clusters(given),

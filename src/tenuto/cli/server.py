@@ -27,6 +27,15 @@ search_index_option = click.option(
 @click.command()
 @store_option
 @search_index_option
+@click.option(
+    "--archive",
+    "archives",
+    multiple=True,
+    envvar="TENUTO_ARCHIVE",
+    show_envvar=True,
+    metavar="URL",
+    help="A bucket or a folder where domains may keep their archives. The first is the default.",
+)
 @click.option("--host", default=DEFAULT_HOST, show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
 @click.option(
@@ -52,6 +61,7 @@ search_index_option = click.option(
 def server(
     store: str,
     search_index: str | None,
+    archives: tuple[str, ...],
     host: str,
     port: int,
     advertise: str,
@@ -65,11 +75,17 @@ def server(
     """Run a server until it is interrupted."""
     import logging
 
+    from tenuto.archive.shelves import Shelves
+    from tenuto.engine.settings import Settings
     from tenuto.env import Env
     from tenuto.node import logs
     from tenuto.node.node import Listen, Ui, run_node
     from tenuto.store.urls import redact
 
+    try:
+        Shelves(archives, Env())
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--archive") from None
     logs.configure(log_format, log_level)
     log = logging.getLogger("tenuto.server")
     ui_listen = Listen(host, _UI_PORT if ui_port is None else ui_port, insecure)
@@ -78,7 +94,8 @@ def server(
     async def serve() -> None:
         stop = running.stop_signal()
         listen = Listen(host, port, insecure, advertise)
-        starting = run_node(store, Env(), listen, ui=ui, search_index=search_index)
+        settings = Settings(archives=archives)
+        starting = run_node(store, Env(), listen, settings, ui, search_index)
         async with running.unless(stop, starting) as node:
             running.settle_memory()
             where = {"address": node.address, "ui": node.ui_url, "store": redact(store)}

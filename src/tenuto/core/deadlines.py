@@ -6,7 +6,17 @@ when they reach the top, so finding the next one does not depend on how many are
 
 import heapq
 
-from tenuto.core import activities, berths, closing, decisions, events, firing, lanes, runs
+from tenuto.core import (
+    activities,
+    archival,
+    berths,
+    closing,
+    decisions,
+    events,
+    firing,
+    lanes,
+    runs,
+)
 from tenuto.core.run import Run
 from tenuto.core.state import Activity, Decision, Item, Timer
 from tenuto.core.workflow import Turn
@@ -73,7 +83,7 @@ def next_wake(run: Run, now: int) -> int:
     # The outbox is sent straight after its commit. This wake-up is for a crash in between.
     at = now + _OUTBOX_RETRY if run.outbox else _NEVER
     if facts.status:
-        return at if run.outbox else run.live.delete_at
+        return at if run.outbox else archival.expires_at(run)
     if run.live.lane is not None:
         return min(at, run.live.lane.wake_at or _NEVER)
     if run.live.pause is not None:  # A decision in flight has to end, or it would hold up signals.
@@ -97,8 +107,8 @@ def wake(turn: Turn, run: Run, leases_from: int) -> None:
     facts = run.facts
     run.dirty = True  # Its stored wake-up has to move, even if this one was early.
     if facts.status:
-        if not run.outbox and run.live.delete_at <= run.now:
-            turn.workflow.delete(run)
+        if not run.outbox and archival.expires_at(run) <= run.now:
+            archival.expire(turn, run)
         return
     if run.live.lane is not None:
         lanes.advance(turn)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import IntFlag
 
 import msgspec
 
@@ -36,6 +37,22 @@ _SETTINGS = (
 _FAILOVER = ("active_cluster_name", "active_clusters", "failover_timeout")
 
 
+class Archive(IntFlag):
+    HISTORY = 1
+    VISIBILITY = 2
+
+    @property
+    def uri_field(self) -> str:
+        return f"{self.name}_archival_uri".lower()
+
+    @property
+    def status_field(self) -> str:
+        return f"{self.name}_archival_status".lower()
+
+    def is_enabled(self, record: pb.Domain) -> bool:
+        return bool(getattr(record, self.status_field) == pb.ARCHIVAL_STATUS_ENABLED)
+
+
 @dataclass(frozen=True, slots=True)
 class Domain:
     """A domain's record, with what every call needs already read out of it."""
@@ -49,6 +66,10 @@ class Domain:
     takes_starts: bool
     is_deleted: bool
     lanes: Mapping[str, Policy]  # By workflow type.
+    archives: int  # The `Archive` flags of those that are enabled.
+
+    def archive_uri(self, kind: Archive) -> str:
+        return str(getattr(self.record, kind.uri_field))
 
     @classmethod
     def of(cls, record: pb.Domain) -> "Domain":
@@ -65,6 +86,7 @@ class Domain:
                 key.removeprefix(lanes.PREFIX): lanes.parse(text, is_keyed=False)
                 for key, text in _lanes(record).items()
             },
+            sum(kind.value for kind in Archive if kind.is_enabled(record)),
         )
 
 
@@ -168,20 +190,19 @@ def delete(old: pb.Domain) -> pb.Domain:
 
 
 def _checked(record: pb.Domain) -> pb.Domain:
-    if span(record.workflow_execution_retention_period) < DAY:
-        raise BadRequest("A domain's retention period must be at least one day.")
+    shortest = 0 if Archive.HISTORY.is_enabled(record) else DAY
+    if span(record.workflow_execution_retention_period) < shortest:
+        raise BadRequest(
+            "A domain's retention period must be at least one day, unless it archives history."
+        )
     named = {record.active_cluster_name, *(entry.cluster_name for entry in record.clusters)}
     for scope in record.active_clusters.active_clusters_by_cluster_attribute.values():
         named.update(info.active_cluster_name for info in scope.cluster_attributes.values())
     if unknown := named - {CLUSTER}:
         raise BadRequest(f"There is no cluster {min(unknown)!r}. This server is {CLUSTER}.")
-    if pb.ARCHIVAL_STATUS_ENABLED in (
-        record.history_archival_status,
-        record.visibility_archival_status,
-    ):
-        raise BadRequest("This server cannot archive. Use a longer retention period instead.")
-    record.history_archival_status = pb.ARCHIVAL_STATUS_DISABLED
-    record.visibility_archival_status = pb.ARCHIVAL_STATUS_DISABLED
+    for kind in Archive:
+        if not kind.is_enabled(record):
+            setattr(record, kind.status_field, pb.ARCHIVAL_STATUS_DISABLED)
     if len(record.bad_binaries.binaries) > limits.BAD_BINARIES:
         raise BadRequest(f"A domain may list at most {limits.BAD_BINARIES} bad binaries.")
     checks.size(record.ByteSize(), "domain's record")

@@ -157,6 +157,8 @@ class Live(Record):
     lane: LaneState | None = None  # If it is no run at all, but keeps a lane.
     pause: Pause | None = None
     failures: int = 0  # Of its decisions, in a row.
+    archived: int = 0  # The `Archive` flags of those that have it.
+    archiving: int = 0  # Its position in the queue for the others.
 
 
 class Ticket(Struct, array_like=True, gc=False, frozen=True):

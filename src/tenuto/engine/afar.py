@@ -7,8 +7,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tenuto.cluster import calls
 from tenuto.cluster.peers import Peers
-from tenuto.core import keeping, lanes, leases, schedules
+from tenuto.core import archival, keeping, lanes, leases, schedules
 from tenuto.core.workflow import Turn
+from tenuto.engine import archives
 from tenuto.engine.runs import Runs, Target
 from tenuto.store.protocol import shard_of
 from tenuto.wire.methods import Codec, Method
@@ -30,6 +31,9 @@ _TRANSITIONS: dict[str, Callable[..., Any]] = {
     "hand back": leases.hand_back,
     "decline": leases.decline,
     "detach": leases.detach,
+    "order archival": archives.order,
+    "settle archival": archival.settle,
+    "postpone archival": archival.postpone,
 }
 _NAMES = {transition: name for name, transition in _TRANSITIONS.items()}
 

@@ -3,9 +3,9 @@
 A chunk of history or a part that names a blob is committed together with a *use* that names the
 row. Before that commit the blob is renewed, so no sweep can take it while the use is on its way.
 
-If it has gone, the commit is refused, and for a while so is each request that names it. What then
-names it again was copied from another run, as a child's result is. That goes through, because to
-refuse it would only block a run for good.
+If it has gone, the commit is refused, and for a while so is each request that names it. What still
+names it some seconds later was copied from another run, as a child's result is. That goes through,
+because to refuse it would only block a run for good.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from tenuto.engine.cache import Key
-from tenuto.env import DAY, MINUTE, Env
+from tenuto.env import DAY, MINUTE, SECOND, Env
 from tenuto.store.protocol import BlobKey, BlobUse, Chunk, PutPart, Store, Write
 from tenuto.wire import references
 from tenuto.wire.errors import BadRequest
@@ -26,6 +26,7 @@ GRACE = DAY
 _FRESH = GRACE // 24  # One that this node renewed so lately needs no renewal.
 _REMEMBERED = 4096
 _SUSPECT = MINUTE
+_UNDER_WAY = 5 * SECOND  # For the requests that were let in before a blob was missed.
 
 
 class Holder(Record):
@@ -39,8 +40,8 @@ class Holder(Record):
 
 class BlobUses:
     def __init__(self, store: Store, env: Env) -> None:
-        self.missing: dict[BlobKey, set[str]] = {}
-        """What commits were lately refused for, with the workflow ids of those."""
+        self.missing: dict[BlobKey, int] = {}
+        """What commits were lately refused for, and since when."""
 
         self._store = store
         self._env = env
@@ -78,19 +79,16 @@ class BlobUses:
             dict.fromkeys(b for _, blobs in named for b in blobs if self._renewed.get(b, 0) < since)
         )
         found = await asyncio.gather(*map(self.renew, stale))
-        gone = {blob for blob, is_there in zip(stale, found, strict=True) if not is_there}
-        return {
-            key for key, blobs in named for blob in blobs if blob in gone and self._miss(blob, key)
-        }
+        gone = [blob for blob, is_there in zip(stale, found, strict=True) if not is_there]
+        refused = set(filter(self._is_newly_missed, gone))
+        return {key for key, blobs in named if not refused.isdisjoint(blobs)}
 
-    def _miss(self, blob: BlobKey, key: Key) -> bool:
-        """Says whether it is the first time for this workflow id."""
+    def _is_newly_missed(self, blob: BlobKey) -> bool:
+        clock = self._env.clock
         if blob not in self.missing:
-            self.missing[blob] = set()
-            self._env.clock.call_later(_SUSPECT, lambda: self.missing.pop(blob))
-        is_first = key[1] not in self.missing[blob]
-        self.missing[blob].add(key[1])
-        return is_first
+            self.missing[blob] = clock.now()
+            clock.call_later(_SUSPECT, lambda: self.missing.pop(blob))
+        return clock.now() - self.missing[blob] < _UNDER_WAY
 
     async def check(self, domain_id: str, request: bytes) -> None:
         """Refuse a request that names one of the `missing`, unless that has been put again."""

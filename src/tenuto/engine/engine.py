@@ -14,6 +14,7 @@ from tenuto.core.state import Message
 from tenuto.core.workflow import Turn
 from tenuto.engine import blob_sweep, listings
 from tenuto.engine.afar import Afar
+from tenuto.engine.archives import Archives
 from tenuto.engine.cache import Entry, Key
 from tenuto.engine.commits import Commits
 from tenuto.engine.courier import Courier
@@ -51,6 +52,7 @@ class Engine:
         self.store = store
         self.env = env
         self.domains = Domains(store, self._announce_domains)
+        self.archives = Archives(settings.archives, env)
         self.parking = Parking(env)
         self.commits = Commits(store, env, settings, self)
         self.runs = Runs(store, env, self.domains, self.commits, self.parking)
@@ -183,6 +185,8 @@ class Engine:
         if not run.live.pause and (run.changed_items or (run.decision and run.decision.task.idle)):
             self.matching.offer(entry, run, writes)
         listings.collect(entry, run, self.domains.search_kinds, writes)
+        if run.facts.status and (domain := self.domains.by_id[entry.key[0]]).archives:
+            self.archives.offer(entry, run, domain, writes)
         if RESET_POINTS in run.parts and run.open:
             self.resets.leave_bad_binary(entry, run)
 

@@ -1,6 +1,6 @@
-"""The bounds on what the engine keeps in memory. Tests shrink them."""
+"""Where the engine may archive, and the bounds on its memory, which tests shrink."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tenuto.wire.limits import MIB
 
@@ -13,3 +13,4 @@ class Settings:
     wakeup_page: int = 10_000
     gate_width: int = 128  # The changes in a commit up to which new work is let in.
     gate_queue: int = 8192  # One domain gets half.
+    archives: tuple[str, ...] = field(default=(), repr=False)  # URLs or paths.

@@ -11,7 +11,7 @@ from tenuto.api.service import Api, InProcessChannel, OnlyPeers
 from tenuto.engine.engine import Engine
 from tenuto.engine.settings import Settings
 from tenuto.env import Clock, Env
-from tenuto.store import open_store
+from tenuto.store import folder_beside, open_store
 from tenuto.store.protocol import Store
 from tenuto.system.host import System
 from tenuto.wire import http2
@@ -109,6 +109,9 @@ async def run_node(
         ui.listen.check()
     async with contextlib.AsyncExitStack() as stack:
         if isinstance(store, str):
+            settings = settings or Settings()
+            archives = (*settings.archives, *folder_beside(store, "-archive"))
+            settings = replace(settings, archives=archives)
             store = await open_store(store, env, search_index)
             stack.push_async_callback(store.close)
         engine = Engine(store, env, settings, network.dial)

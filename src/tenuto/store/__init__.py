@@ -8,6 +8,7 @@ from tenuto.store.index import indexed
 from tenuto.store.protocol import Database, Store, StoreError
 from tenuto.store.sqlite import SqliteStore
 from tenuto.store.sqlite_database import SqliteDatabase
+from tenuto.store.sqlite_file import MEMORY
 
 HALF_COPIED = "half-copied"
 """The note that a copy leaves in its target until it has been verified."""
@@ -27,6 +28,12 @@ _BACKENDS = {
 
 def _sqlite_path(url: str) -> str:
     return url[len(_SQLITE) :] if url.lower().startswith(_SQLITE) else ""
+
+
+def folder_beside(url: str, suffix: str) -> list[str]:
+    """For a SQLite file, its path with a suffix. No other store is in one place."""
+    path = _sqlite_path(url)
+    return [path + suffix] if path not in ("", MEMORY) else []
 
 
 async def connect(url: str, env: Env) -> Database:

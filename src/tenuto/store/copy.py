@@ -21,7 +21,7 @@ from tenuto.wire.limits import MIB
 
 _NODES = "node/"
 _WATCH = 2 * SECOND  # A running node changes its note more often than this.
-_TASK_LIST = re.compile(r"[^/]*/(decision|activity)/")
+_CARRIED = re.compile(r"[^/]*/(decision|activity)/| archive/")  # Not the search index's queue.
 _COMMIT_ROWS, _COMMIT_BYTES = 1000, 4 * MIB
 
 
@@ -206,7 +206,7 @@ async def _pages(store: Store, kind: type) -> AsyncGenerator[list[Any]]:
         pages = store.dump(kind)
     async for page in pages:
         if kind is p.Queued:
-            page = [row for row in page if _TASK_LIST.match(row.queue)]
+            page = [row for row in page if _CARRIED.match(row.queue)]
         elif kind is p.Blob:  # One that is not sealed is only its chunks.
             page = [row._replace(sealed=True) for row in page if row.sealed]
         if page:

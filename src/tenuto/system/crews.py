@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tenuto.core.builtin import SYSTEM
+from tenuto.system import archive_requests
 from tenuto.wire import scans
 
 
@@ -15,4 +16,5 @@ class Crew(NamedTuple):
 
 CREWS = [
     Crew(SYSTEM, scans.TASK_LIST, "tenuto.system.scanner"),
+    Crew(SYSTEM, archive_requests.TASK_LIST, "tenuto.system.archiver"),
 ]

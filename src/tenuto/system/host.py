@@ -13,6 +13,7 @@ from tenuto.engine.engine import Engine
 from tenuto.engine.matching import queue_name
 from tenuto.env import SECOND
 from tenuto.store.protocol import StoreError
+from tenuto.system.archive_requests import ArchiveRequests
 from tenuto.system.crews import CREWS, Crew
 from tenuto.wire.errors import ApiError
 from tenuto.wire.methods import Channel
@@ -33,6 +34,7 @@ class System:
         self._clients: dict[str, Client] = {}
         self._workers: dict[Crew, asyncio.Task[None]] = {}
         self._is_stopping = False
+        self._archive_requests = ArchiveRequests(engine, self.client)
         self._crews = {
             queue_name(builtin.IDS[crew.domain], kind, crew.task_list): crew
             for crew in CREWS
@@ -42,6 +44,7 @@ class System:
     def start(self) -> None:
         for queue, crew in self._crews.items():
             self.engine.matching.on_demand[queue] = functools.partial(self._muster, crew)
+        self.engine.archives.on_queued = self._archive_requests.ask
         self.engine.on_moved.append(self._look_soon)
         self._look_soon()
 
@@ -65,7 +68,7 @@ class System:
         self.engine.spawn(self._look())
 
     async def _look(self) -> None:
-        """For tasks from before this node had their shards."""
+        """For work from before this node had their shards."""
         engine = self.engine
         while True:
             with contextlib.suppress(StoreError):
@@ -74,7 +77,7 @@ class System:
                         await engine.store.backlog(queue, (0, ""), 1, engine.commits.held())
                     ):
                         self._muster(crew)
-                return
+                return await self._archive_requests.look()
             await engine.env.sleep(_RETRY_PAUSE)
 
     def _muster(self, crew: Crew) -> None:

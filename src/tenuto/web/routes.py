@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tenuto.env import Env
 from tenuto.web.pages import (
     actions,
+    archive,
     attention,
     domains,
     downloads,
@@ -53,6 +54,7 @@ _PAGES: dict[str, Page] = {
     _DOMAIN + "/settings": domains.settings,
     _DOMAIN + "/runs": search.runs,
     _DOMAIN + "/count": search.count,
+    _DOMAIN + "/archive": archive.listed,
     _DOMAIN + "/attention": attention.listed,
     _DOMAIN + "/attention/count": attention.count,
     _DOMAIN + "/task-lists": task_lists.listed,

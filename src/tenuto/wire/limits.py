@@ -36,6 +36,7 @@ QUERY_CHARACTERS = 256 * KIB
 QUERY_VALUES = 2000  # cadence-web sends a term for each run that is selected.
 QUERY_DEPTH = 32
 PAGE_RUNS = 1000
+ARCHIVE_SEGMENTS = 256  # That one page of an archive's search reads.
 RESET_POINTS = 20
 BAD_BINARIES = 10
 SCHEDULE_BUFFER = 1000

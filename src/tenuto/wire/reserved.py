@@ -13,6 +13,9 @@ The next run gets those, and then the ones that arrived during the decision.
 BEHIND = "tenuto-behind"
 """As the message of an answered query: the code is holding signals back for its next run."""
 
+ARCHIVED = "tenuto-archived"
+"""In the partition config of a description that comes from an archive."""
+
 UPDATE = "Update:"
 """A signal that carries an update, and the query that validates it. See `update_signal`."""
 

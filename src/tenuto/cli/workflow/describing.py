@@ -24,7 +24,7 @@ def status(info: "pb.WorkflowExecutionInfo") -> str:
 
 def _facts(found: "pb.DescribeWorkflowExecutionResponse") -> Iterator[tuple[str, object]]:
     from tenuto.views import words
-    from tenuto.wire import attention, lanes
+    from tenuto.wire import attention, lanes, reserved
     from tenuto.wire.values import FOREVER, span
 
     info, config = found.workflow_execution_info, found.execution_configuration
@@ -33,6 +33,7 @@ def _facts(found: "pb.DescribeWorkflowExecutionResponse") -> Iterator[tuple[str,
     yield "Run", info.workflow_execution.run_id
     yield "Type", info.type.name
     yield "Status", status(info)
+    yield "Kept in", "the archive" if reserved.ARCHIVED in notes else None
     yield "Paused at", output.moment(int(notes.get(attention.PAUSED_AT, 0)))
     yield "Paused by", notes.get(attention.PAUSED_BY)
     yield "Paused because", notes.get(attention.PAUSE_REASON)

@@ -3,10 +3,11 @@
 An index names candidates, newest first, and each run's own records have the last word.
 """
 
-import operator
 from collections.abc import AsyncIterator
 from typing import Any
 
+from tenuto.search import evaluation
+from tenuto.search.attributes import Value
 from tenuto.search.query import All, Either, Filter, Not, Query, Test
 from tenuto.store.cassandra import indexes, layout
 from tenuto.store.cassandra.indexes import FIRST, LAST, WHOLE, Index, Indexes, Point
@@ -16,15 +17,7 @@ from tenuto.wire import limits
 
 _NAMES = ("RunID", "WorkflowID", "WorkflowType")
 _BY_RARITY = ("RunID", "WorkflowID", *layout.INDEXED, "CloseStatus", "WorkflowType")
-_COMPARISONS = {
-    "=": operator.eq,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "between": lambda value, low, high: low <= value <= high,
-    "exists": lambda value: True,
-}
+_COMPARISONS = ("=", "<", "<=", ">", ">=", "between", "exists")
 _CHOICES = 8  # The web UI looks for two spellings of each of three names.
 _CANDIDATES = 100  # Whose records are read at once.
 
@@ -49,17 +42,12 @@ def _is_served(where: Filter) -> bool:
 
 
 def _passes(where: Filter, listing: Listing, keys: layout.Keys) -> bool:
-    match where:
-        case All(parts):
-            return all(_passes(part, listing, keys) for part in parts)
-        case Either(parts):
-            return any(_passes(part, listing, keys) for part in parts)
-        case Not(test):
-            return not _passes(test, listing, keys)
-    if where.name not in LISTED:
-        return any(each[:2] == (where.name, *where.values) for each in keys.attributes)
-    value, compare = getattr(listing, LISTED[where.name]), _COMPARISONS[where.operator]
-    return value is not None and compare(value, *where.values)  # type: ignore[operator]
+    def values(name: str) -> list[Value]:
+        if name not in LISTED:
+            return [each[1] for each in keys.attributes if each[0] == name]
+        return [] if (value := getattr(listing, LISTED[name])) is None else [value]
+
+    return evaluation.passes(where, values)
 
 
 class _Search:

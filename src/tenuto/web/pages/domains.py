@@ -2,6 +2,7 @@
 
 from starlette.responses import RedirectResponse, Response
 
+from tenuto.views.domains import archives
 from tenuto.web.addresses import link
 from tenuto.web.visit import ROWS, Visit
 from tenuto.wire import methods, pb
@@ -20,4 +21,4 @@ async def home(visit: Visit) -> Response:
 
 async def settings(visit: Visit) -> Response:
     found = await visit.call(methods.DESCRIBE_DOMAIN, pb.DescribeDomainRequest(name=visit.domain))
-    return visit.page("settings.html", record=found.domain)
+    return visit.page("settings.html", record=found.domain, archives=archives(found.domain))

@@ -59,8 +59,14 @@ async def page(visit: Visit) -> Response:
         lane=[info.partition_config.get(key) for key in (lanes.NAME, lanes.PLACE)],
         relatives=list(_relatives(run, digest, started, closing)),
         newest=None if run.is_open else await _newest(run),
-        all_runs=link(visit.domain, "runs", query=search.equals("WorkflowID", run.workflow_id)),
+        all_runs=_all_runs(run),
     )
+
+
+def _all_runs(run: Run) -> str:
+    if run.is_archived:
+        return link(run.visit.domain, "archive", id=run.workflow_id)
+    return link(run.visit.domain, "runs", query=search.equals("WorkflowID", run.workflow_id))
 
 
 async def _troubles(run: Run) -> list[Trouble]:

@@ -9,7 +9,7 @@ from tenuto.views import runs
 from tenuto.web import addresses
 from tenuto.web.digests import Digest
 from tenuto.web.visit import Visit
-from tenuto.wire import methods, pb
+from tenuto.wire import methods, pb, reserved
 from tenuto.wire.errors import BadRequest
 
 
@@ -44,6 +44,11 @@ class Run:
     @property
     def is_open(self) -> bool:
         return not self.info.close_status
+
+    @property
+    def is_archived(self) -> bool:
+        """Whether only the archive has it."""
+        return reserved.ARCHIVED in self.info.partition_config
 
     @property
     def status(self) -> str:

@@ -1,0 +1,162 @@
+"""Archives queued runs, a page at a time.
+
+A run's blobs go first, then its history and its records. Only when all of those have been read back
+does its owner record that, so any step can be cut short or done twice.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import AsyncIterator, Collection, Iterator
+from dataclasses import dataclass
+
+from tenuto.archive import histories, payloads, records
+from tenuto.archive.shelves import Shelf
+from tenuto.blobs import BlobError
+from tenuto.core import archival
+from tenuto.core.domains import Archive, Domain
+from tenuto.core.events import CorruptHistory
+from tenuto.engine import archives, listings
+from tenuto.engine.archives import Order
+from tenuto.engine.engine import Engine
+from tenuto.engine.history import Page, Reader
+from tenuto.engine.runs import Target
+from tenuto.env import DAY, SECOND
+from tenuto.store.protocol import BlobKey, Damaged, Queued
+from tenuto.wire import limits, pb, references
+
+log = logging.getLogger(__name__)
+
+_PAGE = 256
+_AT_ONCE = 32  # Of a page's runs.
+_LISTINGS = 32  # Read at once. Each may have a large memo.
+_LARGE_AT_ONCE = 8  # On a node. Each holds a few MiB.
+_STINT = 30 * SECOND
+_REMEMBERED = 4096
+_DAMAGE = (CorruptHistory, Damaged)
+
+
+@dataclass
+class _Job:
+    row: Queued
+    target: Target
+    order: Order
+    info: pb.WorkflowExecutionInfo | None = None
+
+
+class Uploads:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._copied: dict[tuple[str, str], int] = {}  # When each blob went to each shelf.
+
+    async def work(self, domain_id: str, shards: Collection[int]) -> bool:
+        """For a while. Says whether there is more."""
+        engine, after = self._engine, (0, "")
+        until = engine.env.clock.now() + _STINT
+        while engine.env.clock.now() < until:
+            rows = await engine.store.backlog(archival.queue(domain_id), after, _PAGE, shards)
+            if rows:
+                after = (rows[-1].position, rows[-1].run_id)
+                await self._page(domain_id, rows)
+            if len(rows) < _PAGE:
+                return False
+        return True
+
+    async def _page(self, domain_id: str, rows: list[Queued]) -> None:
+        engine = self._engine
+        await engine.domains.refresh()
+        domain = engine.domains.with_id(domain_id)
+        orders = await asyncio.gather(
+            *(self._order(domain, r) for r in rows), return_exceptions=True
+        )
+        jobs, done = [each for each in orders if isinstance(each, _Job)], list[_Job]()
+        errors = [each for each in orders if isinstance(each, BaseException)]
+        await self._describe(jobs)
+        waiting = iter(jobs)
+        turns = (self._take_turns(waiting, done) for _ in jobs[:_AT_ONCE])
+        errors += filter(None, await asyncio.gather(*turns, return_exceptions=True))
+        if listed := [job for job in done if job.order.owed & Archive.VISIBILITY]:
+            shelf = self._shelf(domain, Archive.VISIBILITY)
+            await records.write_by_time(shelf, (job.info for job in listed if job.info))
+        await asyncio.gather(*map(self._settle, done))
+        if errors:
+            raise errors[0]
+
+    async def _order(self, domain: Domain, row: Queued) -> _Job | None:
+        """Asking the owner also waits out the row's commit, of which a read may see a part."""
+        target = Target(domain, row.workflow_id, row.run_id)
+        order = await self._engine.afar.update(target, archives.order, row.run_id, row.position)
+        return _Job(row, target, order) if order else None
+
+    async def _settle(self, job: _Job) -> None:
+        place = (job.row.run_id, job.row.position)
+        await self._engine.afar.update(job.target, archival.settle, *place, job.order.owed)
+
+    async def _describe(self, jobs: list[_Job]) -> None:
+        for first in range(0, len(jobs), _LISTINGS):
+            some = jobs[first : first + _LISTINGS]
+            found = await self._engine.store.listings([job.row.run_id for job in some])
+            infos = {listing.run_id: listings.info(listing) for listing in found}
+            for job in some:
+                job.info = infos.get(job.row.run_id)
+            await asyncio.sleep(0)
+
+    async def _take_turns(self, waiting: Iterator[_Job], done: list[_Job]) -> None:
+        """A failure ends this turn, so an outage costs few requests."""
+        for job in waiting:
+            row = job.row
+            try:
+                await self._upload(job)
+                done.append(job)
+            except _DAMAGE as error:
+                names = {"workflow_id": row.workflow_id, "run_id": row.run_id}
+                place = (row.run_id, row.position)
+                # Otherwise another attempt has archived it, and it is gone.
+                if await self._engine.afar.update(job.target, archival.postpone, *place):
+                    log.error("A damaged run is kept, and not archived: %s", error, extra=names)
+
+    def _shelf(self, domain: Domain, kind: Archive) -> Shelf:
+        if (shelf := self._engine.archives.shelf(domain, kind)) is None:
+            raise BlobError(f"This node has yet to learn of the archive of {domain.name}.")
+        return shelf
+
+    async def _upload(self, job: _Job) -> None:
+        domain, info = job.target.domain, job.info
+        if info is None or info.history_length != job.order.end_id - 1:
+            raise CorruptHistory("Its listing is missing, or does not fit its history.")
+        if job.order.owed & Archive.HISTORY:
+            shelf = self._shelf(domain, Archive.HISTORY)
+            if job.order.size < limits.PAGE_BYTES // 4:
+                await histories.write(shelf, info, self._pages(job, shelf))
+            else:
+                async with self._large:
+                    await histories.write(shelf, info, self._pages(job, shelf))
+        if job.order.owed & Archive.VISIBILITY:
+            shelf = self._shelf(domain, Archive.VISIBILITY)
+            await self._copy_blobs(domain, shelf, info.memo.SerializeToString())
+            await records.write_by_id(shelf, info)
+
+    async def _pages(self, job: _Job, shelf: Shelf) -> AsyncIterator[Page]:
+        reader, next_id = Reader(self._engine.store, job.order.branches, (), 0), 1
+        while next_id < job.order.end_id:
+            events, next_id = await reader.page(next_id, job.order.end_id)
+            await self._copy_blobs(job.target.domain, shelf, events)
+            yield events, next_id
+
+    async def _copy_blobs(self, domain: Domain, shelf: Shelf, data: bytes) -> None:
+        """Again after a day, for a bucket whose rules delete objects by their age."""
+        store, now, copied = self._engine.store, self._engine.env.clock.now(), self._copied
+        for digest in references.digests(data):
+            if now - copied.get((shelf.name, digest), -DAY) < DAY:
+                continue
+            for index in itertools.count():
+                if not (chunk := await store.blob_chunk(BlobKey(domain.id, digest), index, True)):
+                    break
+                await shelf.put(payloads.key(digest, index), chunk)
+            if not index:
+                log.warning("A run is archived without a blob that is lost", extra={"blob": digest})
+                continue
+            copied[shelf.name, digest] = now
+            if len(copied) > _REMEMBERED:
+                del copied[next(iter(copied))]
