@@ -135,6 +135,7 @@ async def test_a_put_repairs_a_damaged_blob(blobs):
     assert await blobs.get(key_of(b"whole")) == b"whole"
 
 
+@pytest.mark.parametrize("store", ["file", *SERVERS], indirect=True)
 async def test_keys_are_listed_in_order_from_a_place(blobs):
     keys = ["a-1", "a/1", "a/2", "b/1/x", "c"]
     for key in [*(f"listed/deep/{key}" for key in keys), "listed/deeper/a"]:

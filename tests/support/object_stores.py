@@ -24,8 +24,8 @@ START_SECONDS = 60
 
 
 @contextlib.contextmanager
-def minio(folder):
-    folder, port = Path(folder).absolute(), free_port()
+def minio(folder, port=None):
+    folder, port = Path(folder).absolute(), port or free_port()
     user, password = "tenuto-tester", "minio-test-password"
     (folder / "data" / BUCKET).mkdir(parents=True, exist_ok=True)  # MinIO takes it for a bucket.
     words = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", "data"]

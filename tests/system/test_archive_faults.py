@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import gc
 import os
+from datetime import timedelta
 
 import pytest
 
@@ -16,6 +17,7 @@ from simulator.machines import finish
 from simulator.servers import Server
 from simulator.world import World
 from support.archives import ENABLED
+from support.invariants import kind
 from tenuto.blobs.folder import Folder
 from tenuto.engine import blob_sweep, blob_uses
 from tenuto.engine.settings import Settings
@@ -29,7 +31,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 GRACE = 60 * SECOND  # Longer than a pause and a stalled commit together.
 SEEDS = int(os.environ.get("TENUTO_ARCHIVE_SEEDS", 10))
 FAULTS = ("lost upload", "garbled upload", "crash in upload", "commit in doubt")
-FLOW = tenuto.Workflow.named("Flow")
+# A start that is repeated after its run has left the store makes another, which nobody terminates.
+FLOW = tenuto.Workflow.named("Flow").options(timeout=timedelta(minutes=5))
 
 
 class Archiving(World):
@@ -48,9 +51,9 @@ class Archiving(World):
         """Fewer than in the simulator, whose storms are short."""
         super()._blow(fault if self.pick.random() < 0.12 else None)
 
-    def rows(self, kind):
+    def rows(self, of):
         async def read():
-            return [row async for page in self.store.dump(kind) for row in page]
+            return [row async for page in self.store.dump(of) for row in page]
 
         return finish(read())
 
@@ -124,7 +127,7 @@ class Archiving(World):
             first.workflow_execution_started_event_attributes.input.data
         )
         assert data == f'"{text}"'.encode()
-        assert last.HasField("workflow_execution_terminated_event_attributes")
+        assert kind(last) in ("WorkflowExecutionTerminated", "WorkflowExecutionTimedOut")
         return response.archived
 
     async def _read_all(self, process):

@@ -175,5 +175,6 @@ async def retention(look: Look) -> Problems:
     found, run = look.source.domains.get(look.key[0]), look.run
     if found and run and not run.open:
         late = look.source.now - run.facts.closed_at - found.retention
-        if late > OVERDUE:
+        # One that waits for its archive is queued anew each day, and no fix could hasten that.
+        if late > OVERDUE and run.live.archiving < look.source.now - OVERDUE:
             yield f"Its retention ended {late // DAY} days ago."
