@@ -38,7 +38,7 @@ test-all: tools test
 with-jvm: EACH = cassandra search-index elasticsearch clients
 without-jvm: EACH = cluster postgresql mysql mongodb
 with-jvm without-jvm:
-	@for each in $(EACH); do $(MAKE) test-$$each || exit; done
+	@for each in $(EACH); do $(MAKE) test-$$each || failed=1; done; test -z "$$failed"
 
 # The store suite and the end-to-end suite on a real database, or with BRIEF=1 a part of them.
 ON_STORE = tests/store tests/protocol tests/sdk tests/processes

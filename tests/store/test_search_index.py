@@ -143,6 +143,8 @@ async def test_workflows_go_on_without_the_index_and_searches_say_why(monkeypatc
         described = str(await server.call("DescribeCluster"))
         assert f"at http://{nowhere}, changes waiting: " in described
         assert secret not in described + caplog.text + str(await server.raw.notes(""))
+        await registry.remove(store, await registry.read(store))  # The closing checks search.
+        await acquire(store, [0])
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from tenuto.store import connect, schema, sql_search
 from tenuto.store import protocol as p
 from tenuto.store.protocol import Batch, Outcome, StoreError
 from tenuto.store.sql import pool, rows
+from tenuto.store.sql.driver import Use
 from tenuto.wire import limits
 from tenuto.wire.limits import MIB
 
@@ -173,6 +174,24 @@ async def test_every_call_ends_while_the_server_is_silent(db, opened, monkeypatc
                 assert isinstance(error, StoreError) and "did not answer" in str(error)
         await relay.cut()
         assert await commit(listing("s")) is Outcome.COMMITTED
+
+
+async def test_reads_queue_for_as_long_as_the_server_answers(db, opened, monkeypatch):
+    store, loop = await opened(db.emptied()), asyncio.get_running_loop()
+    width, real_time, skipped = pool.SIZES[Use.READ], loop.time, 0
+    connected = asyncio.Barrier(width)
+    await asyncio.gather(
+        *(store._pool.run(Use.READ, lambda _: connected.wait()) for _ in range(width))
+    )
+
+    async def slow(_):
+        nonlocal skipped
+        skipped += 0.1
+        await asyncio.sleep(0)
+
+    monkeypatch.setattr(loop, "time", lambda: real_time() + skipped)
+    await asyncio.gather(*(store._pool.run(Use.READ, slow) for _ in range(200)))
+    assert skipped > 2 * pool.PATIENCE
 
 
 async def test_a_delete_that_took_too_long_gets_longer_the_next_time(db, opened, monkeypatch):

@@ -1,6 +1,5 @@
 """The `Store` protocol on MongoDB's collections."""
 
-import asyncio
 import functools
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -29,9 +28,9 @@ from tenuto.store.protocol import (
     PutWorkflow,
     Queued,
     Shards,
-    StoreError,
     Wake,
 )
+from tenuto.store.turns import Turns
 
 T = TypeVar("T")
 
@@ -44,26 +43,6 @@ def _among(shards: Shards) -> dict[str, Any]:
     return {} if shards is None else {"shard": {"$in": list(shards)}}
 
 
-class _Turns:
-    """Bounds the calls in flight. If one fails so do those behind, or their waits would add up."""
-
-    def __init__(self) -> None:
-        self._slots = asyncio.Semaphore(_READS)
-        self._failure: StoreError | None = None
-
-    async def __aenter__(self) -> None:
-        before = self._failure
-        await self._slots.acquire()
-        if self._failure is not before:
-            self._slots.release()
-            raise StoreError(str(self._failure))
-
-    async def __aexit__(self, _kind: object, error: object, _trace: object) -> None:
-        if isinstance(error, StoreError):
-            self._failure = error
-        self._slots.release()
-
-
 class MongoStore:
     backend = "mongodb"
     is_shared = True
@@ -71,7 +50,7 @@ class MongoStore:
     def __init__(self, server: ReplicaSet, shards: int, has_bulk_write: bool) -> None:
         self.shards = shards
         self._server, self._db = server, server.db
-        self._turn = _Turns()
+        self._turn = Turns(_READS)
         self._workflows, self._requests, self._runs = (
             Gathering(functools.partial(self._by_keys, name))
             for name in ("workflows", "requests", "runs")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from tenuto.store.protocol import SearchTimedOut, StoreError
 from tenuto.store.sql.driver import Conflict, Connection, Driver, Refused, Use
+from tenuto.store.turns import Turns
 
 T = TypeVar("T")
 
@@ -22,6 +23,7 @@ class Pool:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self._slots = {use: asyncio.Semaphore(size) for use, size in SIZES.items()}
+        self._reads = Turns(SIZES[Use.READ])
         self._idle: dict[Use, list[Connection]] = {use: [] for use in Use}
         self._closed = False
 
@@ -35,7 +37,12 @@ class Pool:
         self, use: Use, work: Callable[[Connection], Awaitable[T]], extra_seconds: float = 0
     ) -> T:
         """`work` is repeated only after a `Conflict`, which is known to have left nothing."""
-        seconds = PATIENCE + extra_seconds
+        if use is not Use.READ:
+            return await self._run(use, work, PATIENCE + extra_seconds)
+        async with self._reads:  # Thousands may be waiting, which is not the server's fault.
+            return await self._run(use, work, PATIENCE + extra_seconds)
+
+    async def _run(self, use: Use, work: Callable[[Connection], Awaitable[T]], seconds: float) -> T:
         try:
             async with asyncio.timeout(seconds), self._slots[use]:
                 while True:
