@@ -2,7 +2,7 @@
 
 import click
 
-from tenuto.cli import domain, flags, output, tasklist, values, workflow
+from tenuto.cli import database, domain, flags, output, tasklist, values, workflow
 from tenuto.cli.session import Session
 
 
@@ -12,7 +12,7 @@ def admin() -> None:
 
 
 admin.lacks(
-    "shard/shar history_host/hist kafka/ka elasticsearch/es isolation-groups/ig dlq database/db "
+    "shard/shar history_host/hist kafka/ka elasticsearch/es isolation-groups/ig dlq "
     "queue/q async-wf-queue/aq config/c",
     "This server has no such part to administer. See `tenuto admin --help` for what it has.",
 )
@@ -98,10 +98,11 @@ def workflows() -> None:
 
 
 workflows.borrow(workflow.workflow, "show", "describe", "refresh-tasks")
+workflows.add_command(database.fix_corruption)
 workflows.lacks(
-    "delete/del fix_corruption/fc",
+    "delete/del",
     "A run is deleted when its retention ends. To end it, use `tenuto workflow terminate`.",
 )
 
-for _group in (cluster, domains, task_lists, workflows):
+for _group in (cluster, database.database, domains, task_lists, workflows):
     admin.add_command(_group)

@@ -79,7 +79,7 @@ class Session:
 
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    async def _call(self, method: "Method[Q, T]", request: Q) -> T:
+    async def send(self, method: "Method[Q, T]", request: Q) -> T:
         """Only a call that the server turned away is repeated, as no other is always safe to."""
         import asyncio
 
@@ -94,8 +94,12 @@ class Session:
                     raise
             await asyncio.sleep(_BUSY_PAUSE)
 
+    def finish(self, work: Coroutine[Any, Any, T]) -> T:
+        """For work that makes its calls with `send`."""
+        return self._submit(work).result()
+
     def call(self, method: "Method[Q, T]", request: Q) -> T:
-        return self._submit(self._call(method, request)).result()
+        return self._submit(self.send(method, request)).result()
 
     def wait_for(self, method: "Method[Q, T]", request: Q, on_loss: Callable[[str], None]) -> T:
         """A call that is safe to repeat, and outlasts a restart of the server."""
@@ -117,7 +121,7 @@ class Session:
         page: Any = self.call(method, request)
         while page.next_page_token:
             request.next_page_token = page.next_page_token
-            following = self._submit(self._call(method, request))
+            following = self._submit(self.send(method, request))
             try:
                 yield page
                 page = following.result()
@@ -155,7 +159,7 @@ class Session:
         from tenuto.sdk.client import make_codec
         from tenuto.sdk.codec import Payloads
 
-        blobs = ServerBlobs(self._call, self.domain)
+        blobs = ServerBlobs(self.send, self.domain)
         settings = self.payloads or Payloads()
         try:
             return make_codec(settings, self.domain, blobs, Env())

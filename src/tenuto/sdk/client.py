@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from tenuto.blobs import BlobError, open_blobs
 from tenuto.env import MINUTE, Env
-from tenuto.sdk import failures, interceptors, listing, payloads, starting
+from tenuto.sdk import failures, interceptors, listing, payloads, remote, starting
 from tenuto.sdk.activities import Activity
 from tenuto.sdk.calls import persist
 from tenuto.sdk.claims import Claims, ServerBlobs
@@ -162,7 +162,7 @@ class Client:
     async def list(self, query: str = "") -> AsyncIterator[listing.Run]:
         """The runs that a search finds, by default the latest first."""
         request = pb.ListWorkflowExecutionsRequest(domain=self.domain, query=query)
-        async for page in self._pages(methods.LIST, request):
+        async for page in remote.pages(self.call, methods.LIST, request):
             for info in page.executions:
                 with contextlib.suppress(BlobError, payloads.PayloadError):  # It stays bytes.
                     await self.codec.open(info.memo)
@@ -184,7 +184,7 @@ class Client:
 
     async def schedules(self) -> AsyncIterator[Schedule]:
         request = pb.ListSchedulesRequest(domain=self.domain)
-        async for page in self._pages(methods.LIST_SCHEDULES, request):
+        async for page in remote.pages(self.call, methods.LIST_SCHEDULES, request):
             for entry in page.schedules:
                 yield Schedule(self, entry.schedule_id)
 
@@ -209,13 +209,6 @@ class Client:
             return {"task_token": base64.urlsafe_b64decode(token), "identity": self.identity}
         except (binascii.Error, ValueError):
             raise BadRequest("The activity's token is malformed.") from None
-
-    async def _pages(self, method: Method[Any, Any], request: Any) -> AsyncIterator[Any]:
-        while True:
-            yield (page := await self.call(method, request))
-            request.next_page_token = page.next_page_token
-            if not page.next_page_token:
-                return
 
     def intercept(
         self,

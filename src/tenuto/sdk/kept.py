@@ -1,8 +1,5 @@
 """Reads what the server's own runs have to show: their progress, and their results."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
-
 import msgspec
 
 from tenuto.core.builtin import SYSTEM
@@ -11,12 +8,10 @@ from tenuto.sdk import failures
 from tenuto.sdk.claims import ServerBlobs
 from tenuto.sdk.client import make_codec
 from tenuto.sdk.codec import Payloads
+from tenuto.sdk.remote import Call, RemoteRun
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import NotFound
 from tenuto.wire.scans import FIXER, SCANNER, Finding, Report
-from tenuto.wire.values import attributes
-
-Call = Callable[[Any, Any], Awaitable[Any]]
 
 
 class Job(msgspec.Struct):
@@ -31,27 +26,17 @@ class Kept:
         self._domain = domain
         self._codec = make_codec(Payloads(), domain, ServerBlobs(call, domain), env)
 
-    def _run(self, workflow_id: str, run_id: str = "") -> dict[str, Any]:
-        execution = {"workflow_id": workflow_id, "run_id": run_id}
-        return {"domain": self._domain, "workflow_execution": execution}
-
-    async def _close(self, workflow_id: str, run_id: str = "") -> Any:
-        request = pb.GetWorkflowExecutionHistoryRequest(
-            history_event_filter_type=pb.EVENT_FILTER_TYPE_CLOSE_EVENT,
-            **self._run(workflow_id, run_id),
-        )
-        events = (await self._call(methods.HISTORY, request)).history.events
-        return attributes(events[-1]) if events else None
+    def _run(self, workflow_id: str, run_id: str = "") -> RemoteRun:
+        return RemoteRun(self._call, self._domain, workflow_id, run_id)
 
     async def result(self, workflow_id: str) -> bytes:
-        close = await self._close(workflow_id)
+        close = await self._run(workflow_id).close()
         if not isinstance(close, pb.WorkflowExecutionCompletedEventAttributes):
             raise NotFound(f"Workflow {workflow_id!r} has no result.")
         return await self._codec.decode(close.result.data)
 
     async def job(self, workflow_id: str) -> Job:
-        request = pb.DescribeWorkflowExecutionRequest(**self._run(workflow_id))
-        found = await self._call(methods.DESCRIBE, request)
+        found = await self._run(workflow_id).describe()
         job = Job(found.workflow_execution_info)
         for pending in found.pending_activities:
             failure = pending.last_failure
@@ -59,39 +44,26 @@ class Kept:
             if pending.state == pb.PENDING_ACTIVITY_STATE_SCHEDULED:
                 job.trouble = failures.Report.parse(failure.reason, failure.details).message
         if job.info.close_status:
-            close = await self._close(workflow_id, job.info.workflow_execution.run_id)
+            close = await self._run(workflow_id, job.info.workflow_execution.run_id).close()
             if isinstance(close, pb.WorkflowExecutionCompletedEventAttributes):
                 job.progress = await self._codec.decode(close.result.data)
             else:
                 job.trouble = failures.closing_error(workflow_id, close).message
         return job
 
-    async def jobs(self, query: str, count: int) -> AsyncIterator[pb.WorkflowExecutionInfo]:
-        """The latest first, in pages of that size."""
-        request = pb.ListWorkflowExecutionsRequest(
-            domain=self._domain, query=query, page_size=count
-        )
-        while True:
-            page = await self._call(methods.LIST, request)
-            for info in page.executions:
-                yield info
-            if not page.next_page_token:
-                return
-            request.next_page_token = page.next_page_token
+    async def _latest(self, query: str, count: int) -> list[str]:
+        request = pb.ListWorkflowExecutionsRequest(domain=SYSTEM, query=query, page_size=count)
+        page = await self._call(methods.LIST, request)
+        return [info.workflow_execution.workflow_id for info in page.executions]
 
     async def passes(self, count: int) -> list[tuple[Job, Report | None]]:
         """The latest scans and fixes."""
-        found: list[tuple[Job, Report | None]] = []
-        query = f"WorkflowType = '{SCANNER}' OR WorkflowType = '{FIXER}'"
-        async for info in self.jobs(query, count):
-            found.append(await self.report(info.workflow_execution.workflow_id))
-            if len(found) == count:
-                break
-        return found
+        ids = await self._latest(f"WorkflowType = '{SCANNER}' OR WorkflowType = '{FIXER}'", count)
+        return [await self.report(each) for each in ids]
 
     async def latest_scan(self) -> str:
-        async for info in self.jobs(f"WorkflowType = '{SCANNER}' AND CloseStatus = 'COMPLETED'", 1):
-            return info.workflow_execution.workflow_id
+        if ids := await self._latest(f"WorkflowType = '{SCANNER}' AND CloseStatus = 0", 1):
+            return ids[0]
         raise NotFound("No scan has finished lately. Run: tenuto admin database scan")
 
     async def report(self, workflow_id: str) -> tuple[Job, Report | None]:

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from tenuto.core.builtin import SYSTEM
 from tenuto.system import archive_requests
-from tenuto.wire import scans
+from tenuto.core.builtin import BATCHER, SYSTEM
+from tenuto.wire import batches, scans
 
 
 class Crew(NamedTuple):
@@ -17,4 +17,5 @@ class Crew(NamedTuple):
 CREWS = [
     Crew(SYSTEM, scans.TASK_LIST, "tenuto.system.scanner"),
     Crew(SYSTEM, archive_requests.TASK_LIST, "tenuto.system.archiver"),
+    Crew(BATCHER, batches.TASK_LIST, "tenuto.system.batcher", max_activities=64),
 ]

@@ -21,6 +21,7 @@ from tenuto.web.pages import (
     overview,
     queries,
     reset,
+    scans,
     schedules,
     search,
     task_lists,
@@ -50,6 +51,8 @@ _RUN = _DOMAIN + "/runs/{workflow}/{run}"
 _PAGES: dict[str, Page] = {
     "/": domains.listed,
     "/static/{file}": _asset,
+    "/scans": scans.listed,
+    "/scans/{name}": scans.one,
     _DOMAIN: domains.home,
     _DOMAIN + "/settings": domains.settings,
     _DOMAIN + "/runs": search.runs,

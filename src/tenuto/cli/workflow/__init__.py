@@ -6,6 +6,7 @@ from tenuto.cli import flags
 from tenuto.cli.workflow import (
     activities,
     attention,
+    batch,
     controls,
     describing,
     following,
@@ -54,14 +55,8 @@ for _command in (
     controls.refresh_tasks,
     resets.reset,
     reset_batch.reset_batch,
+    batch.batch,
     replay.replay,
     activities.activity,
 ):
     workflow.add_command(_command)
-
-workflow.lacks(
-    "batch",
-    "This server runs no batch jobs. To reset many runs, use `tenuto workflow reset-batch`. "
-    "To signal, cancel or terminate them, pipe their ids: tenuto workflow listall --open -q QUERY "
-    "--format '{{.WorkflowID}}' | xargs -I{} tenuto workflow cancel -w {}",
-)

@@ -125,7 +125,7 @@ def _reset_all(
     def one(workflow_id: str, run_id: str) -> _Outcome:
         try:
             return _attempt(session, workflow_id, run_id, given)
-        except (ApiError, reset_types.NoPoint) as error:
+        except ApiError as error:
             if isinstance(error, Unavailable):
                 lost.append(error)
             doubt = " It may have been reset." if getattr(error, "retryable", False) else ""

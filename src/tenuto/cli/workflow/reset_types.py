@@ -1,18 +1,15 @@
-"""Finds the event that a reset type stands for. The server takes only an event's id."""
+"""The flags that say where to reset."""
 
-import collections
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tenuto.cli import flags, output, values
+from tenuto.cli import flags, values
 from tenuto.cli.session import Session
-from tenuto.cli.workflow import runs
 
 if TYPE_CHECKING:
-    from tenuto.wire import pb
+    from tenuto.wire.batches import Reset
 
 _TYPES = values.Word(
     "FirstDecisionCompleted",
@@ -49,10 +46,6 @@ options: Callable[[Any], Any] = flags.together(
 )
 
 
-class NoPoint(click.ClickException):
-    """The run has no event of the kind that is asked for."""
-
-
 def check(given: dict[str, Any]) -> None:
     kind = given["reset_type"]
     for flag, kinds in _NEEDS.items():
@@ -67,77 +60,21 @@ def check(given: dict[str, Any]) -> None:
         )
 
 
-@dataclass(frozen=True)
-class _Run:
-    session: Session
-    workflow_id: str
-    run_id: str
+def params(given: dict[str, Any]) -> "Reset":
+    from tenuto.wire.batches import Reset
 
-    def events(self, **settings: Any) -> Iterator["pb.HistoryEvent"]:
-        return runs.events(self.session, self.workflow_id, self.run_id, **settings)
-
-    def completed(self, earliest: int | None = None, latest: int | None = None) -> Iterator[int]:
-        from tenuto.wire.values import instant
-
-        for event in self.events():
-            if event.HasField("decision_task_completed_event_attributes"):
-                time = instant(event.event_time)
-                if latest is not None and time > latest:
-                    return
-                if earliest is None or time >= earliest:
-                    yield event.event_id
-
-    def scheduled(self) -> Iterator[int]:
-        """The event after each scheduling, which is not the next if others came in between."""
-        for event in self.events():
-            timed_out = event.decision_task_timed_out_event_attributes
-            if event.HasField("decision_task_started_event_attributes") or (
-                timed_out.scheduled_event_id and not timed_out.started_event_id
-            ):
-                yield event.event_id
-
-
-def _first(found: Iterator[int], what: str) -> int:
-    if (event_id := next(found, None)) is None:
-        raise NoPoint(f"The run has no {what}.")
-    return event_id
-
-
-def _last(found: Iterator[int], what: str, offset: int = 0) -> int:
-    """An offset beyond the first stops there."""
-    return _first(iter(collections.deque(found, maxlen=1 - offset)), what)
-
-
-def _bad_binary(run: _Run, checksum: str) -> tuple[str, int]:
-    info = runs.describe(run.session, run.workflow_id, run.run_id).workflow_execution_info
-    for point in info.auto_reset_points.points:
-        if point.binary_checksum == checksum and point.resettable:
-            return point.run_id, point.first_decision_completed_id
-    raise NoPoint(f"The run has no decision by the binary {checksum!r}.")
+    return Reset(
+        given["reset_type"],
+        given["decision_offset"] or 0,
+        given["reset_bad_binary_checksum"] or "",
+        given["earliest_time"],
+        given["latest_time"],
+        bool(given["skip_signal_reapply"]),
+    )
 
 
 def find(session: Session, workflow_id: str, run_id: str, given: dict[str, Any]) -> tuple[str, int]:
-    """The run to reset, which may be an earlier one of the chain, and the event."""
-    run, offset = _Run(session, workflow_id, run_id), given["decision_offset"] or 0
-    completed, taken = "completed decision", "decision that a worker has taken"
-    match given["reset_type"]:
-        case "FirstDecisionCompleted":
-            return run_id, _first(run.completed(), completed)
-        case "LastDecisionCompleted":
-            return run_id, _last(run.completed(), completed, offset)
-        case "FirstDecisionScheduled":
-            return run_id, _first(run.scheduled(), taken)
-        case "LastDecisionScheduled":
-            return run_id, _last(run.scheduled(), taken, offset)
-        case "BadBinary":
-            return _bad_binary(run, given["reset_bad_binary_checksum"])
-        case "LastContinuedAsNew":
-            started = next(run.events(page_size=1)).workflow_execution_started_event_attributes
-            if not (before := started.continued_execution_run_id):
-                raise NoPoint("The run does not continue an earlier one.")
-            return before, _last(_Run(session, workflow_id, before).completed(), completed)
-    if (time := given["earliest_time"]) is not None:
-        what = f"{completed} from {output.moment(time)} on"
-        return run_id, _first(run.completed(earliest=time), what)
-    what = f"{completed} up to {output.moment(given['latest_time'])}"
-    return run_id, _last(run.completed(latest=given["latest_time"]), what)
+    from tenuto.sdk import remote, reset_points
+
+    run = remote.RemoteRun(session.send, session.domain, workflow_id, run_id)
+    return session.finish(reset_points.find(run, params(given)))

@@ -29,9 +29,9 @@ class Inspection:
         while (look := await self._step()) is None:
             pass
         found = list(self._seen.values())
-        if self._tried and look.subject.kind in ("workflow", "listing") and look.exists:
-            revived = Examine(Subject("run", *look.key, look.run_id), self._mode, self._names)
-            found += await Inspection(self._engine, revived).run()
+        if self._mode != "check" and look.subject.kind != "run" and look.exists:
+            its_run = Examine(Subject("run", *look.key, look.run_id), self._mode, self._names)
+            found += await Inspection(self._engine, its_run).run()
         return found
 
     async def _step(self) -> Look | None:
