@@ -1,7 +1,7 @@
 """Starts, follows and stops the server's own workflows."""
 
 import time
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from tenuto.cli import terminal
 from tenuto.cli.session import Session
@@ -27,14 +27,14 @@ def start(
     task_list: str,
     arguments: list[Any],
     prefix: str = "",
-    **options: Unpack["StartOptions"],
+    options: "StartOptions | None" = None,
 ) -> str:
     """Gives its workflow id."""
     from tenuto.env import Env
     from tenuto.sdk import payloads, starting
     from tenuto.wire import methods
 
-    settings = starting.Settings().changed(options)
+    settings = starting.Settings().changed(options or {})
     request = starting.request(workflow_type, settings, task_list)
     request.domain, request.identity = domain, session.identity
     request.request_id = Env().new_id()

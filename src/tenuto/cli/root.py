@@ -10,6 +10,7 @@ import click
 
 from tenuto.cli import (
     admin,
+    canary,
     cluster,
     completion,
     domain,
@@ -162,6 +163,7 @@ root.add_command(lane.lane)
 root.add_command(cluster.cluster)
 root.add_command(search_index.search_index)
 root.add_command(admin.admin)
+root.add_command(canary.canary)
 root.add_command(schema.schema)
 root.add_command(store.store)
 root.add_command(completion.completion)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tenuto.system import archive_requests
 from tenuto.core.builtin import BATCHER, SYSTEM
+from tenuto.system import archive_requests
 from tenuto.wire import batches, scans
 
 

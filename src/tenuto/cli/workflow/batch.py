@@ -103,14 +103,14 @@ def start(session: Session, /, **given: Any) -> None:
     params = _params(session, given)
     count = words.count(queries.count(session, params.query), "run")
     terminal.confirm(f"{params.batch_type} {count} in {session.domain}", given["yes"])
+    marks = {batches.DOMAIN: session.domain, batches.OPERATOR: session.identity}
     job_id = jobs.start(
         session,
         BATCHER,
         batches.TYPE,
         batches.TASK_LIST,
         [params],
-        memo={batches.REASON: params.reason},
-        search_attributes={batches.DOMAIN: session.domain, batches.OPERATOR: session.identity},
+        options={"memo": {batches.REASON: params.reason}, "search_attributes": marks},
     )
     if given["wait"]:
         output.note(f"Batch job {job_id} is started, for {count}.")

@@ -1,0 +1,1 @@
+"""The canary: workflows that try each feature of a server, from outside it, and say how it went."""
