@@ -157,6 +157,7 @@ bench: $(VENV)/installed-bench .tools/node_modules .tools/peers $(STORES:%=.tool
 bench-load: $(VENV)/installed
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/overload.py
+	$(BIN)/python benchmarks/scan.py
 
 APT = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 chromium:

@@ -110,7 +110,7 @@ def test_the_canary_passes_on_a_real_server(processes, tmp_path):
     words = ("server", "--port", str(processes.port), "--archive", str(tmp_path / "archive"))
     asyncio.run(processes.spawn(*words, until="Serving"))
     done = processes.run("canary", "run")
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
     is_bare = "cassandra" in processes.store and not stores.index
     assert (done.stdout.count(" passed "), done.stdout.count(" skipped ")) == (
         19 - is_bare,

@@ -12,9 +12,9 @@ from support import decisions as d
 from support.clock import settle
 from support.damage import Rows, begin, findings, finish, fix, kept, scan
 from support.server import Nodes, Server
+from tenuto.api import scans as api
 from tenuto.core.builtin import IDS, SYSTEM
 from tenuto.engine.invariants import INVARIANTS
-from tenuto.engine.invariants.inspector import Inspection
 from tenuto.store import protocol as p
 from tenuto.system.scanner import fixer
 from tenuto.wire import limits, methods, scans
@@ -190,37 +190,44 @@ class Dawdling:
 
 @pytest.mark.parametrize("nodes", [1, 3])
 async def test_a_healthy_store_under_load_gives_no_finding(nodes, monkeypatch):
-    second_looks, run = [], Inspection.run
-    monkeypatch.setattr(Inspection, "run", lambda self: second_looks.append(1) or run(self))
+    """It goes on until many first looks have met rows that were being changed."""
+    torn, examine, found = [], api.examine, []
+    monkeypatch.setattr(api, "examine", lambda *args: torn.append(args[1]) or examine(*args))
     server = Nodes() if nodes > 1 else Server()
     server.store = Dawdling(server.raw)
     async with server:
-        client, found = tenuto.Client(server.node.channel, "default", server.env), []
+        client = tenuto.Client(server.node.channel, "default", server.env)
 
-        async def use(number):
-            lane = tenuto.Lane("busy", limit=3)
-            handle = await client.start(Busy.run.options(id=f"b{number}", lane=lane), 2)
+        async def use():
+            handle = await client.start(Busy.run.options(lane=tenuto.Lane("busy", limit=3)), 2)
             for _ in range(3):
                 await handle.signal(Busy.poke)
                 await handle.pause()
                 await handle.resume()
             await handle.result()
 
-        async def look(load, offset):
-            after = None
-            for limit in itertools.cycle([offset, 50]):
-                page = await client.call(methods.SCAN_PAGE, scans.AskPage(after, limit))
+        async def look(load, start):
+            after = start
+            while not load.done():
+                page = await client.call(methods.SCAN_PAGE, scans.AskPage(after, 5))
                 found.extend(page.findings)
                 if after := page.last:
                     found.extend(await client.call(methods.EXAMINE, scans.Examine(after, "fix")))
-                await server.env.sleep(1000) if next(turns) % 50 == 0 else None
-                if load.done():
-                    return
+                after = after if next(turns) % 9 else start
+                if next(turns) > 1000:  # The load may be waiting for the clock.
+                    await server.env.sleep(1000)
 
         async with tenuto.Worker(client, "default", [Busy, kid, step]):
-            load, turns = asyncio.gather(*map(use, range(6))), itertools.count(1)
-            await finish(server, asyncio.gather(load, look(load, 1), look(load, 3)))
+            for _ in range(40):
+                await server.clock.advance(1)
+                turns = itertools.count(1)
+                new_runs = scans.Subject("run", "", "", server.env.new_id()[:13])
+                load = asyncio.gather(*(use() for _ in range(6)))
+                starts = [None, *[new_runs] * 3, scans.Subject("task", "", "")]
+                await finish(server, asyncio.gather(load, *(look(load, each) for each in starts)))
+                if len(torn) > 8 * nodes:
+                    break
         await client.leases.close()
         await settle()
     assert found == []
-    assert len(second_looks) > 20
+    assert len(torn) > 8 * nodes

@@ -1,8 +1,10 @@
 """The small workflows and activities that the cases are tried on."""
 
 import asyncio
+import logging
 from typing import Any
 
+from tenuto.sdk import running
 from tenuto.sdk.activities import activity
 from tenuto.sdk.context import CompleteLater, current_activity
 from tenuto.sdk.failures import Failure
@@ -16,6 +18,17 @@ NOBODY = "canary-unserved"
 
 class Unserved(Failure):
     """The server, as it is set up, does not have the feature. The message says what would."""
+
+
+class _OnPurpose(Exception):
+    pass
+
+
+def _is_unplanned(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and record.exc_info[0] is _OnPurpose)
+
+
+running.log.addFilter(_is_unplanned)  # Or each pass would log a traceback.
 
 
 def expect(what: str, found: object, wanted: object) -> None:
@@ -45,7 +58,7 @@ async def third_try() -> list[int | None]:
     if me.attempt > 2:
         return [me.attempt, me.progress(int)]
     me.report((me.progress(int) or 0) + 1)
-    raise ConnectionError("On purpose.") if me.attempt == 1 else CompleteLater
+    raise _OnPurpose if me.attempt == 1 else CompleteLater
 
 
 class Box:
