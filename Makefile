@@ -136,11 +136,13 @@ format: $(VENV)/installed-dev
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
-# Faults on a virtual clock. TRACE=1 prints what happens, and BUG=NAME plants one.
+# Faults on a virtual clock. TRACE=1 prints what happens, BUG=NAME plants one, and
+# REGIONS=1 runs three clusters with failovers.
 FIRST ?= 0
 SEEDS ?= 1000
 simulate: $(VENV)/installed-dev
-	@PYTHONPATH=tests $(BIN)/python -m simulator $(FIRST) $(SEEDS) $(BUG:%=--bug %) $(TRACE:%=--trace)
+	@PYTHONPATH=tests $(BIN)/python -m simulator $(FIRST) $(SEEDS) $(BUG:%=--bug %) $(TRACE:%=--trace) \
+		$(REGIONS:%=--regions)
 
 bench: $(VENV)/installed-bench .tools/node_modules .tools/peers $(STORES:%=.tools/%) chromium
 	$(BIN)/python benchmarks/compare.py --chart docs/performance.png

@@ -9,8 +9,7 @@ pytest.register_assert_rewrite("support")
 
 from support import search_index, stores  # noqa: E402
 from support.processes import Processes  # noqa: E402
-from support.server import Nodes, Server  # noqa: E402
-from tenuto.engine.settings import Settings  # noqa: E402
+from support.server import STARVED, Nodes, Server  # noqa: E402
 from tenuto.store.protocol import NeedsSearchIndex  # noqa: E402
 from tenuto.wire.errors import BadRequest  # noqa: E402
 
@@ -19,8 +18,6 @@ settings.load_profile("seeded")
 
 # A background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-STARVED = Settings(cache_bytes=0, commit_bytes=1, backlog_page=2, wakeup_page=2, gate_width=2)
 
 
 def pytest_addoption(parser):

@@ -12,7 +12,8 @@ from tenuto.sdk.codec import Payloads
 from tenuto.sdk.interceptors import Interceptor
 from tenuto.sdk.retry import micros
 from tenuto.wire import methods, pb
-from tenuto.wire.address import DEFAULT_ADDRESS, DEFAULT_HOST, split_address
+from tenuto.wire.address import DEFAULT_ADDRESS, DEFAULT_HOST, split_address, split_addresses
+from tenuto.wire.following import FollowingChannel
 from tenuto.wire.link_client import LinkChannel
 from tenuto.wire.methods import Channel
 
@@ -68,8 +69,10 @@ async def connect(
             name = "listen" if listen else "archive" if archive else "ui_port"
             raise ValueError(f"`{name}` needs a store's URL, but {target!r} is a server's address.")
         else:
-            channel, address = LinkChannel(target, env), target
-            stack.push_async_callback(channel.close)
+            has_many = len(split_addresses(target)) > 1
+            link = FollowingChannel(target, domain, env) if has_many else LinkChannel(target, env)
+            channel, address = link, target
+            stack.push_async_callback(link.close)
         client = Client(channel, domain, env, address, payloads, interceptors)
         stack.push_async_callback(client.leases.close)
         request = pb.DescribeDomainRequest(name=domain)

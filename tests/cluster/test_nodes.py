@@ -232,7 +232,7 @@ async def test_an_embedded_engine_on_a_shared_store_serves_only_its_peers():
         domain = one.engine.domains.named("default").id
         ids = (f"w{n}" for n in itertools.count())
         id = next(id for id in ids if two.engine.commits.holds(shard_of(domain, id, SHARDS)))
-        start = pb.StartWorkflowExecutionRequest(**Nodes.spec(None, id))
+        start = pb.StartWorkflowExecutionRequest(**Nodes.spec(Nodes, id))
         await one.channel.call(methods.START, start)
         assert one.address is None and list(two.engine.commits.cache.entries) == [(domain, id)]
         channel = LinkChannel(two.engine.steward.roster.alive[two.engine.peers.id].address, Env())

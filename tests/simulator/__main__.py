@@ -3,17 +3,19 @@
 import argparse
 import collections
 import concurrent.futures
+import functools
 import os
 import sys
 import traceback
 
 from simulator.bugs import BUGS, planted
+from simulator.regions import RegionWorld
 from simulator.world import World
 
 
-def play(seed, bug=None, is_verbose=False):
+def play(seed, bug=None, is_verbose=False, regions=False):
     """What went wrong if anything did, what happened how often, and the run's digest."""
-    world = World(seed)
+    world = (RegionWorld if regions else World)(seed)
     world.is_verbose = is_verbose
     try:
         with planted(bug):
@@ -27,8 +29,10 @@ def play(seed, bug=None, is_verbose=False):
     return failure, collections.Counter(counts) + world.struck, world.digest()
 
 
-def command(seed, bug=None):
-    return f"make simulate FIRST={seed} SEEDS=1" + (f" BUG={bug}" if bug else "")
+def command(seed, bug=None, regions=False):
+    return (
+        f"make simulate FIRST={seed} SEEDS=1" + f" BUG={bug}" * bool(bug) + " REGIONS=1" * regions
+    )
 
 
 def main():
@@ -37,20 +41,18 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--bug", choices=BUGS, help="plant one, to see it caught")
     parser.add_argument("--trace", action="store_true", help="print each call, commit and fault")
+    parser.add_argument("--regions", action="store_true", help="three clusters, with failovers")
     args = parser.parse_args()
     seeds, totals, failed = range(args.first, args.first + args.count), collections.Counter(), 0
     with concurrent.futures.ProcessPoolExecutor(min(args.count, os.cpu_count())) as pool:
-        outcomes = pool.map(
-            play, seeds, [args.bug] * args.count, [args.trace] * args.count, chunksize=10
-        )
+        each = functools.partial(play, bug=args.bug, is_verbose=args.trace, regions=args.regions)
+        outcomes = pool.map(each, seeds, chunksize=10)
         for seed, (failure, counts, _) in zip(seeds, outcomes, strict=True):
             totals += counts
             if failure:
                 failed += 1
-                print(
-                    f"Seed {seed} failed: {failure}\nRepeat it: {command(seed, args.bug)}",
-                    flush=True,
-                )
+                again = command(seed, args.bug, args.regions)
+                print(f"Seed {seed} failed: {failure}\nRepeat it: {again}", flush=True)
     print(", ".join(f"{count:,} {what}" for what, count in totals.most_common()))
     print(f"{args.count - failed} of {args.count} seeds passed.")
     sys.exit(bool(failed))

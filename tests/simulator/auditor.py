@@ -140,10 +140,12 @@ class Auditor:
         )
 
     def _has_taken(self, workflow_id, key):
-        store, where = self._world.store, (self._world.domain_id, workflow_id)
-        is_stored = key.encode() in (finish(store.workflow(*where)) or b"") or finish(
-            store.request(*where, key)
-        )
+        def has(store, domain_id):
+            record = finish(store.workflow(domain_id, workflow_id)) or b""
+            return key.encode() in record or finish(store.request(domain_id, workflow_id, key))
+
+        stores = [site.store for site in self._world.sites]
+        is_stored = any(has(store, row.id) for store in stores for row in finish(store.domains()))
         self._world.expect(
             is_stored, f"A request to {workflow_id} was acknowledged before its commit."
         )

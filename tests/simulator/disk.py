@@ -12,22 +12,20 @@ from tenuto.store.protocol import Outcome, StoreError
 
 class Disk:
     def __init__(self, world, process, server):
-        self.backend, self.shards = world.store.backend, world.store.shards
-        self.is_shared = world.is_cluster
+        self._store, self.is_shared = server.site.store, server.site.is_shared
+        self.backend, self.shards = self._store.backend, self._store.shards
         self._world, self._process, self._server = world, process, server
 
     def __getattr__(self, name):
         async def call(*args, **options):
             if self._world.strikes("failed store call"):
                 raise StoreError("the store did not answer")
-            return await self._send(
-                lambda: finish(getattr(self._world.store, name)(*args, **options))
-            )
+            return await self._send(lambda: finish(getattr(self._store, name)(*args, **options)))
 
         return call
 
     async def dump(self, kind):
-        pages = self._world.store.dump(kind)
+        pages = self._store.dump(kind)
         while page := await self._send(lambda: finish(anext(pages, None))):
             yield page
 
@@ -35,7 +33,7 @@ class Disk:
         world = self._world
 
         def carry_out():
-            outcomes = finish(world.store.commit(batches))
+            outcomes = finish(self._store.commit(batches))
             world.note("commit", len(batches), sum(len(batch.writes) for batch in batches))
             taken = zip(batches, outcomes, strict=True)
             world.auditor.committed([b for b, outcome in taken if outcome is Outcome.COMMITTED])

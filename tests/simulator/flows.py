@@ -130,7 +130,28 @@ async def chores(size: int) -> int:
     return await ask.options(timeout=timedelta(seconds=20))()
 
 
+@tenuto.workflow
+async def family(places: list[str]) -> None:
+    """Children one after another, and beside them one that waits to be cancelled."""
+    name = tenuto.current_run().workflow_id
+    with contextlib.suppress(tenuto.AlreadyStarted, tenuto.WorkflowError):
+        await tenuto.start_child(errand.options(id=f"{name}/idle"), "idle", 10**6)
+    for number, place in enumerate(places):
+        with contextlib.suppress(tenuto.AlreadyStarted, tenuto.WorkflowError):
+            await job.options(id=f"{name}/{number}", cluster_attribute=place)(0.3, number % 2)
+
+
+@tenuto.workflow
+async def bulky(text: str) -> str:
+    for number in range(4):
+        text = await flaky(f"{text}{number}")
+        await asyncio.sleep(0.5)
+    return text
+
+
 EVERYTHING = [
+    family,
+    bulky,
     flaky,
     once,
     ask,

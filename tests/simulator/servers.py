@@ -7,15 +7,27 @@ import functools
 from simulator.disk import Disk
 from simulator.network import Connection, Front
 from tenuto.api.service import Api
-from tenuto.env import MILLISECOND, SECOND
+from tenuto.core.group import ALONE
+from tenuto.env import MILLISECOND, SECOND, Env
 from tenuto.node.node import Listen, Network, run_node
 from tenuto.store.protocol import StoreError
+from tenuto.store.sqlite import SqliteStore
 from tenuto.wire import link
 from tenuto.wire.address import BadAddress
 
 
+class Site:
+    """A cluster's store. Fewer shards make heartbeats cheap, and runs share them more often."""
+
+    def __init__(self, is_shared, group=ALONE, shards=8):
+        self.store, self.is_shared, self.group = SqliteStore(":memory:", Env()), is_shared, group
+        if shards:
+            self.store.shards, self.store._epochs = shards, dict.fromkeys(range(shards), 0)
+
+
 class Server:
-    def __init__(self, world, port):
+    def __init__(self, world, port, site):
+        self.site = site
         self.port, self.address = port, f"127.0.0.1:{port}"
         self.skew = 0
         self.api = None
@@ -41,8 +53,8 @@ class Server:
         while not self.stop.is_set():
             with contextlib.suppress(StoreError, BadAddress):  # A supervisor would start it again.
                 disk = Disk(world, process, self)
-                async with run_node(disk, process.env, where, world.settings, network=network) as n:
-                    world.domain_id = n.engine.domains.named("default").id
+                options = {"network": network, "group": self.site.group}
+                async with run_node(disk, process.env, where, world.settings, **options):
                     await self.stop.wait()
             await process.env.sleep(100 * MILLISECOND)
         process.fuse = 1

@@ -41,7 +41,7 @@ def _some_decisions(pick):
 
 
 async def _work(user, channel):
-    pick, where = user.pick, {"domain": "default", "task_list": {"name": "raw"}}
+    pick, where = user.pick, {"domain": user.world.domain, "task_list": {"name": "raw"}}
 
     async def decide():
         task = await channel.call(
@@ -87,7 +87,7 @@ async def story(user, _):
         await user.think()
         id, request_id = pick.choice(IDS), client.env.new_id()
         start = pb.StartWorkflowExecutionRequest(
-            domain="default",
+            domain=user.world.domain,
             workflow_id=id,
             workflow_type={"name": "Raw"},
             task_list={"name": "raw"},

@@ -13,15 +13,14 @@ import tenuto
 from simulator import flows
 from simulator.auditor import Auditor
 from simulator.machines import Process, Universe, Violation, finish
-from simulator.servers import Server
+from simulator.servers import Server, Site
 from simulator.workloads import STORIES, User
 from support.invariants import check_store
 from tenuto.engine.settings import Settings
-from tenuto.env import MILLISECOND, MINUTE, SECOND, Env
+from tenuto.env import MILLISECOND, MINUTE, SECOND
 from tenuto.sdk import calls, client, handle
 from tenuto.sdk.registry import Registry
 from tenuto.store.protocol import StoreError
-from tenuto.store.sqlite import SqliteStore
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import ApiError
 from tenuto.wire.link_client import LinkChannel
@@ -36,12 +35,13 @@ BLOWS = [  # Each strikes now and then.
 ]
 CLUSTER_BLOWS = ["server cut from store", "server cut from peers", "store outage"]
 _EXPLAINED = OSError | StoreError | tenuto.BlobError | tenuto.WorkflowError
-_CALM = 60 * MINUTE
 _REGISTRY = Registry(flows.EVERYTHING)
 
 
 class World(Universe):
     raw = tenuto.Workflow.named("Raw")
+    domain = "default"
+    patience = 60 * MINUTE  # For all to finish, once it is calm.
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -50,14 +50,9 @@ class World(Universe):
         self.acknowledged = 0
         self.signals, self.ran_once, self.tokens = set(), set(), []
         self.auditor = Auditor(self)
-        self.store = SqliteStore(":memory:", Env())
         self._server_count = pick.choice([0, 0, 0, 0, 1, 2, 3, 3])  # None is one that is alone.
         self.is_cluster = bool(self._server_count)
-        if self.is_cluster:  # Fewer shards make heartbeats cheap, and runs share them more often.
-            self.store.shards = 8
-            self.store._epochs = dict.fromkeys(range(8), 0)
         self.latency = pick.choice([0, 0, 200, 3000])
-        self.domain_id = None
         # Each seed has only some kinds of fault, so that those get to go deep.
         self._rates = {
             name: pick.choice([0.003, 0.01, 0.04]) for name in CHANCES if pick.random() < 0.35
@@ -74,7 +69,7 @@ class World(Universe):
             threshold=2000,
             **pick.choice([{}, {}, {}, {"compress": True, "keys": {"k": bytes(16)}}]),
         )
-        self._servers = []
+        self.sites, self._servers = self._sites(), []
         self._workers, self._connections, self._processes = {}, [], []
 
     @property
@@ -99,7 +94,7 @@ class World(Universe):
     def play(self):
         """Raises `Violation`."""
         with self._surroundings():
-            self._servers = [Server(self, n + 1) for n in range(self._server_count or 1)]
+            self._build()
             for number in range(self.pick.randint(1, 3)):
                 self._start_worker(number)
             users = self.spawn("users", self._use).main
@@ -109,10 +104,10 @@ class World(Universe):
                 self._check_store()
             self._is_stormy = False
             self.note("CALM")
-            is_done = self.run(users.done, calm_at + _CALM)
+            is_done = self.run(users.done, calm_at + self.patience)
             if is_done:
                 users.result()
-            while is_done and self._unfinished() and self.time < calm_at + _CALM:
+            while is_done and self._unfinished() and self.time < calm_at + self.patience:
                 self.run(lambda: False, self.time + SECOND)
             self.expect(
                 is_done and not self._unfinished(),
@@ -122,6 +117,12 @@ class World(Universe):
             self._check_the_end()
             if self.violations:
                 raise Violation(self.violations[0])
+
+    def _sites(self):
+        return [Site(self.is_cluster, shards=8 * self.is_cluster)]
+
+    def _build(self):
+        self._servers = [Server(self, n + 1, self.sites[0]) for n in range(self._server_count or 1)]
 
     @contextlib.contextmanager
     def _surroundings(self):
@@ -145,7 +146,8 @@ class World(Universe):
                 for process in self._processes:
                     process.on_death.clear()
                     process.kill()
-                finish(self.store.close())
+                for site in self.sites:
+                    finish(site.store.close())
 
     def _logged(self, record):
         """An exception in the log that no fault explains is a bug, or has blocked a run."""
@@ -201,7 +203,7 @@ class World(Universe):
         await asyncio.gather(*reads)
 
     def _client(self, process):
-        made = tenuto.Client(self.connect(process), "default", process.env, None, self._payloads)
+        made = tenuto.Client(self.connect(process), self.domain, process.env, None, self._payloads)
         made.identity, made.observer.host = process.name, str(os.getpid())
         return made
 
@@ -290,7 +292,7 @@ class World(Universe):
 
     def _unfinished(self):
         heads = self.auditor.heads.items()
-        stored = {row[0] for row in self.store._rows("SELECT run_id FROM runs")}
+        stored = {row[0] for row in self.sites[0].store._rows("SELECT run_id FROM runs")}
         return [
             self.auditor.ids[run_id]
             for run_id, head in heads
@@ -299,13 +301,13 @@ class World(Universe):
 
     def _check_store(self):
         try:
-            return finish(check_store(self.store))
+            return [finish(check_store(site.store)) for site in self.sites]
         except AssertionError as error:
             raise Violation(str(error)) from None
 
     def _check_the_end(self):
         recorded = collections.Counter()
-        for _, run, history in self._check_store():
+        for _, run, history in self._check_store()[0]:
             if run.facts.workflow_type in ("Raw", "Child"):
                 own = history[run.live.branches[-1][0] - 1 :]
                 recorded.update(

@@ -216,7 +216,7 @@ class Drill:
         async def call_without_retries():
             while not restarting.done():
                 id = str(uuid.uuid4())
-                start = Server.spec(None, id, tasks="default", workflow_type={"name": "turn"})
+                start = Server.spec(Server, id, tasks="default", workflow_type={"name": "turn"})
                 await channel.call(methods.START, pb.StartWorkflowExecutionRequest(**start))
                 wait = pb.GetWorkflowExecutionHistoryRequest(
                     domain="default",

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from support import stores
 from tenuto.core import builtin, domains
+from tenuto.core.group import ALONE
 from tenuto.core.run import Run
 from tenuto.engine.history import Reader
 from tenuto.engine.invariants import kind, problems, walk
@@ -30,7 +31,7 @@ async def _each(work, items):
 
 async def _source(store):
     records = [pb.Domain.FromString(row.data) for row in await store.domains()]
-    records += map(domains.built_in, builtin.IDS)
+    records += (domains.built_in(name, ALONE) for name in builtin.IDS)
     return Source(store, {record.id: domains.Domain.of(record) for record in records}, 0)
 
 

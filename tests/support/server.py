@@ -14,6 +14,7 @@ from support.invariants import check_store, kind
 from tenuto.api.routes import ROUTES
 from tenuto.api.service import Api
 from tenuto.engine import steward
+from tenuto.engine.settings import Settings
 from tenuto.env import DAY, MINUTE, SECOND
 from tenuto.node.node import run_node
 from tenuto.store.protocol import DUMPED
@@ -22,7 +23,12 @@ from tenuto.wire.service import Caller
 _BY_NAME = {path.rpartition("/")[2]: route.method for path, route in ROUTES.items()}
 
 
+STARVED = Settings(cache_bytes=0, commit_bytes=1, backlog_page=2, wakeup_page=2, gate_width=2)
+
+
 class Server:
+    domain = "default"
+
     def __init__(self, settings=None, wrap_store=lambda store: store):
         self.env = virtual_env()
         self.clock = self.env.clock
@@ -60,7 +66,7 @@ class Server:
         method = _BY_NAME[name]
         request_type = type(method.request.parse(b""))
         if "domain" in request_type.DESCRIPTOR.fields_by_name:
-            fields.setdefault("domain", "default")
+            fields.setdefault("domain", self.domain)
         request = method.request.parse(method.request.encode(request_type(**fields)))
         response = await self.api.serve(method.path, request, caller or Caller(), timeout)
         return method.response.parse(method.response.encode(response))
@@ -71,7 +77,7 @@ class Server:
 
     def spec(self, id="w", tasks="tasks", timeout=3600, decision_timeout=10, **fields):
         return {
-            "domain": "default",
+            "domain": self.domain,
             "workflow_id": id,
             "workflow_type": {"name": "Flow"},
             "task_list": {"name": tasks},

@@ -14,7 +14,6 @@ import pytest
 
 import tenuto
 from simulator.machines import finish
-from simulator.servers import Server
 from simulator.world import World
 from support.archives import ENABLED
 from support.invariants import kind
@@ -38,6 +37,7 @@ FLOW = tenuto.Workflow.named("Flow").options(timeout=timedelta(minutes=5))
 class Archiving(World):
     def __init__(self, seed, folder):
         super().__init__(seed)
+        self.store = self.sites[0].store
         self.folder, self.runs, self.swept = folder, {}, 0
         self.settings = Settings(self.pick.choice([0, 1 << 20]), archives=(str(folder),))
         self._payloads = tenuto.Payloads(threshold=10)
@@ -148,7 +148,7 @@ class Archiving(World):
             return not any(map(self.rows, (p.Blob, p.BlobChunk, p.BlobUse))) and not self.ours()
 
         with self._surroundings():
-            self._servers = [Server(self, n + 1) for n in range(self._server_count or 1)]
+            self._build()
             self._finish(self._use)
             give_up_at = self.time + 10 * MINUTE
             while not is_tidy():

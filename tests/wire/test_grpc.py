@@ -48,7 +48,7 @@ def everything(node):
 
 
 def start_request(**fields):
-    return pb.StartWorkflowExecutionRequest(**Server.spec(None, **fields))
+    return pb.StartWorkflowExecutionRequest(**Server.spec(Server, **fields))
 
 
 async def call(channel, method, request, **options):

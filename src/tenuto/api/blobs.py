@@ -43,7 +43,12 @@ async def seal(call: Call, request: BlobName) -> Empty:
 
 
 async def get(call: Call, request: BlobChunk) -> bytes:
-    chunk = await call.engine.store.blob_chunk(_key(call, request), request.index, sealed=True)
+    store, key = call.engine.store, _key(call, request)
+    chunk = await store.blob_chunk(key, request.index, sealed=True)
+    if chunk is None and call.domain.is_replicated:  # A query's may have been put in another.
+        others = [name for name in call.domain.clusters if name != call.engine.group.here]
+        await call.replicator.receiver.fetcher.blob(key, others)
+        chunk = await store.blob_chunk(key, request.index, sealed=True)
     if chunk is None:
         raise NotFound(f"There is no blob {request.digest} in domain {call.domain.name}.")
     return chunk

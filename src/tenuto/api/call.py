@@ -1,13 +1,15 @@
 """What a handler knows about the call that it serves."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
-from tenuto.core import checks
+from tenuto.core import checks, leases
 from tenuto.core.domains import Domain
+from tenuto.core.starts import SCHEDULE_PREFIX
 from tenuto.core.tokens import TaskToken
 from tenuto.engine.engine import Engine
 from tenuto.engine.runs import Target
+from tenuto.replication.replicator import Replicator
 from tenuto.store.protocol import shard_of
 from tenuto.wire import pb
 from tenuto.wire.methods import Method
@@ -29,6 +31,19 @@ class Call:
         self.caller = caller
         self.timeout = timeout
 
+    @property
+    def replicator(self) -> Replicator:
+        """Only where there are other clusters."""
+        return cast(Replicator, self.engine.replicas)
+
+    async def strands_session(self, token: TaskToken) -> bool:
+        """Whether renewing a task in another cluster would keep a session that gets no work."""
+        if self.caller.can_move or self.engine.group.forwarding == "everything":
+            return False
+        domain = self.engine.domains.with_id(token.domain_id)
+        target = Target(domain, token.workflow_id, token.run_id)
+        return await self.engine.afar.update(target, leases.is_session, token)
+
     def run(self, execution: pb.WorkflowExecution, request_key: str = "") -> Target:
         checks.execution(execution)
         return Target(self.domain, execution.workflow_id, execution.run_id.lower(), request_key)
@@ -49,3 +64,20 @@ class Call:
             return here(timeout)
         shard = shard_of(self.domain.id, workflow_id, self.engine.store.shards)
         return peers.at_owner(shard, here, method, request, timeout, self.caller)
+
+
+def subject_of(request: Any) -> Any:
+    """The part of a request that names its workflow, if any does."""
+    if type(request) is not pb.StartWorkflowExecutionRequest:
+        for part in ("request", "start_request", "workflow_execution"):
+            request = getattr(request, part, request)
+    return request
+
+
+def workflow_id_of(call: Call, request: Any) -> str:
+    """The one whose node must serve the call. Empty if any node can."""
+    if hasattr(call, "token"):
+        return call.token.workflow_id
+    if hasattr(request, "schedule_id"):
+        return SCHEDULE_PREFIX + str(request.schedule_id)
+    return str(getattr(subject_of(request), "workflow_id", ""))

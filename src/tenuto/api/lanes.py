@@ -4,6 +4,7 @@ import asyncio
 import functools
 
 from tenuto.api.call import Call
+from tenuto.api.domains import revise
 from tenuto.cluster import calls
 from tenuto.core import berths, checks, domains, lanes
 from tenuto.core.run import Run
@@ -11,7 +12,7 @@ from tenuto.core.state import Standing
 from tenuto.core.workflow import Turn
 from tenuto.engine.runs import Target
 from tenuto.env import MILLISECOND, SECOND
-from tenuto.wire.errors import BadRequest, NotFound, Unavailable
+from tenuto.wire.errors import BadRequest, NotFound, Unavailable, not_active
 from tenuto.wire.lanes import KEY, PREFIX, TYPE, AskLanes, LaneInfo, SetLane, parse
 from tenuto.wire.messages import Empty
 
@@ -29,12 +30,12 @@ def _target(call: Call, name: str) -> Target:
 async def set_policy(call: Call, request: SetLane) -> Empty:
     engine, target = call.engine, _target(call, request.name)
     policy = parse(request.policy, is_keyed=request.name.startswith(KEY))
+    if policy.key and call.domain.is_replicated and not call.domain.versions:
+        raise not_active(call.domain.name, engine.group.here, call.domain.sites[""].cluster)
     if not policy.key:
         await engine.afar.update(target, lanes.expect_change)
         kind = request.name.removeprefix(TYPE)
-        await engine.domains.change(
-            call.domain.name, lambda old: domains.with_lane(old, kind, policy)
-        )
+        await revise(call, call.domain.name, lambda old: domains.with_lane(old, kind, policy))
     await engine.afar.update(target, lanes.changed, policy)
     return Empty()
 

@@ -73,7 +73,7 @@ async def diagnose(
         name=diagnostics.DOMAIN, workflow_execution_retention_period=duration(DAY)
     )
     with contextlib.suppress(DomainExists):
-        await engine.domains.register(domains.register(system, engine.env.new_id()))
+        await engine.domains.register(domains.register(system, engine.env.new_id(), engine.group))
     keeper = Target(engine.domains.named(diagnostics.DOMAIN), f"diagnostics-{target.run_id}")
     run_id = await engine.afar.update(keeper, keeping.keep, diagnostics.TYPE, diagnosis.report())
     return pb.DiagnoseWorkflowExecutionResponse(

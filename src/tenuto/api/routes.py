@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 from tenuto.api import (
@@ -18,6 +19,7 @@ from tenuto.api import (
     polls,
     queries,
     repairs,
+    replication,
     scans,
     schedules,
     search,
@@ -29,12 +31,21 @@ from tenuto.api.call import Call
 from tenuto.cluster import calls
 from tenuto.core import schedules as rules
 from tenuto.core import tokens
+from tenuto.replication import calls as abroad
 from tenuto.wire import admin, methods, pb
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.methods import Method
 
 Locator = Callable[[Call, Any], None]
 Handler = Callable[[Call, Any], Awaitable[Any]]
+
+
+class Need(Enum):
+    """Which cluster serves a call on a replicated domain."""
+
+    ANY = auto()
+    ACTIVE = auto()
+    PRIMARY = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +55,7 @@ class Route:
     handler: Handler
     parks: bool = False
     is_new_work: bool = False  # It waits at the gate, behind the work that is under way.
+    need: Need = Need.ANY
 
 
 def _domain(call: Call, request: Any) -> None:
@@ -155,6 +167,10 @@ _ROUTES = [
     Route(admin.ADD_SEARCH_ATTRIBUTE, None, search.add_attributes),
     Route(admin.DESCRIBE_CLUSTER, None, cluster.describe),
     Route(methods.NODES, None, cluster.nodes),
+    Route(methods.REPLICATION, None, replication.status),
+    Route(methods.WHERE, None, replication.where),
+    Route(methods.DEAD_LETTERS, None, replication.read_dead_letters),
+    Route(methods.SETTLE_DEAD_LETTER, None, replication.settle_dead_letter),
     Route(methods.SET_LANE, _domain, lanes.set_policy),
     Route(methods.DESCRIBE_LANE, _domain, lanes.describe),
     Route(methods.LIST_LANES, _domain, lanes.list_all),
@@ -192,12 +208,42 @@ _NEW_WORK = {
     "ListArchivedWorkflowExecutions",
 }
 
-ROUTES = {
-    route.method.path: replace(route, is_new_work=route.method.path.rpartition("/")[2] in _NEW_WORK)
-    for route in _ROUTES
+_PRIMARY = {"RegisterDomain", "UpdateDomain", "DeprecateDomain", "DeleteDomain", "SetLane"}
+_ON_REPLICAS = {
+    *("DescribeWorkflowExecution", "GetWorkflowExecutionHistory", "DiagnoseWorkflowExecution"),
+    *("QueryWorkflow", "RespondQueryTaskCompleted", "PreviewReset", "Attention"),
+    *("ListWorkflowExecutions", "ScanWorkflowExecutions", "CountWorkflowExecutions"),
+    *("ListOpenWorkflowExecutions", "ListClosedWorkflowExecutions"),
+    *("ListArchivedWorkflowExecutions", "DescribeSchedule", "ListSchedules"),
+    *("DescribeTaskList", "GetTaskListsByDomain", "ListTaskListPartitions"),
+    *("PollForDecisionTask", "PollForActivityTask", "PollDecisions", "PollActivities"),
+    *("StopPolling", "RenewBlob", "PutBlob", "SealBlob", "GetBlob"),
 }
 
-PEER_ROUTES = ROUTES | {
+
+def _finished(route: Route) -> Route:
+    name = route.method.path.rpartition("/")[2]
+    need = Need.PRIMARY if name in _PRIMARY else Need.ANY if name in _ON_REPLICAS else Need.ACTIVE
+    return replace(route, is_new_work=name in _NEW_WORK, need=need)
+
+
+ROUTES = {route.method.path: _finished(route) for route in _ROUTES}
+
+CLUSTER_ROUTES = ROUTES | {
+    route.method.path: route
+    for route in (
+        Route(abroad.SHIP, None, replication.ship),
+        Route(abroad.SURVEY, None, replication.survey),
+        Route(abroad.HISTORY, None, replication.history),
+        Route(abroad.BLOB, None, replication.blob),
+        Route(abroad.DOMAINS, None, replication.domains),
+        Route(abroad.DELIVER, None, replication.deliver),
+        Route(abroad.DRAIN, None, replication.drain),
+        Route(abroad.FEEDS, None, replication.feeds),
+    )
+}
+
+PEER_ROUTES = CLUSTER_ROUTES | {
     route.method.path: route
     for route in (
         Route(calls.PING, None, peers.ping),
@@ -212,6 +258,9 @@ PEER_ROUTES = ROUTES | {
         Route(calls.BORROW, None, peers.borrow),
         Route(calls.HURRY, None, peers.hurry),
         Route(calls.ABANDON, None, peers.abandon),
+        Route(abroad.DRAINED, None, replication.drained),
+        Route(abroad.SWEPT, None, replication.swept),
+        Route(abroad.OWN_FEEDS, None, replication.own_feeds),
         Route(calls.POLLED, None, peers.polled),
         Route(calls.FETCH_DECISIONS, _fetch, polls.fetch_decisions),
         Route(calls.FETCH_ACTIVITIES, _fetch, polls.fetch_activities),

@@ -2,24 +2,26 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
-from tenuto.api import peers
-from tenuto.api.call import Call
-from tenuto.api.routes import PEER_ROUTES, ROUTES, Route
+from tenuto.api import peers, regions
+from tenuto.api.call import Call, subject_of, workflow_id_of
+from tenuto.api.routes import CLUSTER_ROUTES, PEER_ROUTES, ROUTES, Route
 from tenuto.cluster import calls
-from tenuto.core.starts import SCHEDULE_PREFIX
 from tenuto.engine.engine import RECONNECT_GRACE, Engine
 from tenuto.engine.matching import queue_name
 from tenuto.env import SECOND
+from tenuto.replication import remotes
 from tenuto.store.protocol import StoreError, shard_of
-from tenuto.wire import limits, pb
+from tenuto.wire import limits, methods, pb
 from tenuto.wire.errors import (
     AlreadyCompleted,
     ApiError,
     DeadlineExceeded,
+    DomainNotActive,
     Internal,
     Moved,
     NotFound,
@@ -43,16 +45,8 @@ _UNCHECKED = (None, peers.locate)  # No client's payload comes in these.
 _SMALL = 2 * limits.KIB  # The bounds on the number of calls cover these.
 
 
-def _subject(request: Any) -> Any:
-    """The part of a request that names its workflow, if any does."""
-    if type(request) is not pb.StartWorkflowExecutionRequest:
-        for part in ("request", "start_request", "workflow_execution"):
-            request = getattr(request, part, request)
-    return request
-
-
 async def _as_new_work(route: Route, call: Call, request: Any, size: int) -> Any:
-    engine, domain_id, subject = call.engine, call.domain.id, _subject(request)
+    engine, domain_id, subject = call.engine, call.domain.id, subject_of(request)
     gate, workflow_id = engine.gate, getattr(subject, "workflow_id", "")
     if isinstance(subject, pb.StartWorkflowExecutionRequest) and engine.matching.is_behind(
         queue_name(domain_id, "decision", subject.task_list.name), engine.side_gate.is_pressed
@@ -61,6 +55,8 @@ async def _as_new_work(route: Route, call: Call, request: Any, size: int) -> Any
     with _holding(engine, domain_id, workflow_id, size) if size >= _SMALL else _NOTHING:
         if not gate.is_open():
             await gate.wait(domain_id, workflow_id, call.timeout)
+        if call.domain.is_replicated:
+            return await regions.serve(route, call, request)
         return await route.handler(call, request)
 
 
@@ -91,16 +87,9 @@ def _handle(
         return _with_blobs_checked(route, call, request, size)
     if route.is_new_work:
         return _as_new_work(route, call, request, size)
+    if route.locate not in _UNCHECKED and call.domain.is_replicated:
+        return regions.serve(route, call, request)
     return route.handler(call, request)
-
-
-def _workflow_id(call: Call, request: Any) -> str:
-    """The one whose node must serve the call. Empty if any node can."""
-    if hasattr(call, "token"):
-        return call.token.workflow_id
-    if hasattr(request, "schedule_id"):
-        return SCHEDULE_PREFIX + str(request.schedule_id)
-    return str(getattr(_subject(request), "workflow_id", ""))
 
 
 async def _in_cluster(route: Route, call: Call, request: Any, size: int) -> Any:
@@ -112,7 +101,7 @@ async def _in_cluster(route: Route, call: Call, request: Any, size: int) -> Any:
     except NotFound:
         await engine.domains.refresh()
         route.locate(call, request)
-    if not (workflow_id := _workflow_id(call, request)):
+    if not (workflow_id := workflow_id_of(call, request)):
         return await _handle(route, call, request, size)
     if call.caller.is_peer:
         if not engine.commits.holds(shard_of(call.domain.id, workflow_id, engine.store.shards)):
@@ -143,6 +132,14 @@ async def _at_owner(route: Route, call: Call, request: Any, workflow_id: str) ->
     return await call.at_owner(workflow_id, here, route.method, request)
 
 
+def _here(route: Route, call: Call, request: Any, size: int) -> Awaitable[Any]:
+    if call.engine.peers is not None:
+        return _in_cluster(route, call, request, size)
+    if route.locate is not None:
+        route.locate(call, request)
+    return _handle(route, call, request, size)
+
+
 def _route(path: str, routes: dict[str, Route] = ROUTES) -> Route:
     route = routes.get(path)
     if route is None:
@@ -163,18 +160,20 @@ class Api:
     async def serve(
         self, path: str, request: Any, caller: Caller, timeout: int, size: int = 0
     ) -> Any:
-        route = _route(path, PEER_ROUTES if caller.is_peer else ROUTES)
-        call = Call(self._engine, caller, timeout)
+        routes = (
+            PEER_ROUTES if caller.is_peer else CLUSTER_ROUTES if caller.is_forwarded else ROUTES
+        )
+        route, call = _route(path, routes), Call(self._engine, caller, timeout)
         if self._engine.parking.closed:
             raise (Moved if caller.is_peer else Unavailable)("The server is shutting down.")
         if timeout <= 0:
             raise DeadlineExceeded("The call's deadline had passed when it arrived.")
         try:
-            if self._engine.peers is not None:
-                return await _in_cluster(route, call, request, size)
-            if route.locate is not None:
-                route.locate(call, request)
-            return await _handle(route, call, request, size)
+            try:
+                return await _here(route, call, request, size)
+            except (DomainNotActive, NotFound) as error:
+                again = functools.partial(_here, route, call, request, size)
+                return await regions.forward(route, call, request, error, again)
         except AlreadyCompleted as error:
             if caller.knows_completed:
                 raise
@@ -193,10 +192,14 @@ class Api:
             raise Internal(f"The server failed with {type(error).__name__}. See its log.") from None
 
     def for_peer(self, credential: str, link_id: str) -> Service:
+        if credential.startswith(remotes.PREFIX):
+            remotes.check_credential(self._engine.group, credential, link_id)
+            return _PeerApi(self._engine, is_abroad=True)
         if self._engine.peers is None:
             raise Unimplemented("This server is alone on its store.")
-        calls.check_credential(credential, self._engine.peers.secret, link_id)
-        return _PeerApi(self._engine)
+        wrong = "The cluster's secret is wrong, so this is not the node that was meant."
+        calls.check_credential(credential, self._engine.peers.secret, link_id, wrong)
+        return _PeerApi(self._engine, is_abroad=False)
 
     def link_closed(self, caller: Caller) -> None:
         async def revoke() -> None:
@@ -208,18 +211,27 @@ class Api:
 
 
 class _PeerApi(Api):
-    """Each call from another node comes in an envelope."""
+    """Each call from another node, or from another cluster, comes in an envelope."""
+
+    def __init__(self, engine: Engine, *, is_abroad: bool) -> None:
+        super().__init__(engine)
+        self._is_abroad = is_abroad
 
     def method(self, path: str) -> Method[Any, Any]:
+        if path == methods.HEALTH.path:
+            return methods.HEALTH
         if path != calls.ENVELOPE.path:
             raise Unimplemented(f"A node cannot call {path}.")
         return calls.ENVELOPE
 
     async def serve(
-        self, path: str, request: calls.Envelope, caller: Caller, timeout: int, size: int = 0
-    ) -> bytes:
+        self, path: str, request: Any, caller: Caller, timeout: int, size: int = 0
+    ) -> Any:
+        if path == methods.HEALTH.path:
+            return await super().serve(path, request, caller, timeout)
         method = _route(request.path, PEER_ROUTES).method
-        client = Caller(request.link, request.knows_completed, request.answers_on_decisions, True)
+        client = Caller(request.link, request.knows_completed, request.answers_on_decisions)
+        client.is_peer, client.is_forwarded = not self._is_abroad, self._is_abroad
         inner = method.request.decode(request.request, "request")
         return method.response.encode(
             await super().serve(request.path, inner, client, timeout, size)

@@ -3,7 +3,6 @@
 from tenuto.api.call import Call
 from tenuto.cluster import calls
 from tenuto.core import checks
-from tenuto.core.domains import CLUSTER
 from tenuto.engine.engine import Engine
 from tenuto.engine.matching import Kind, queue_name
 from tenuto.engine.task_list import POLLER_MEMORY, UNLIMITED
@@ -81,11 +80,15 @@ async def by_domain(
 
 
 async def partitions(
-    _: Call, request: pb.ListTaskListPartitionsRequest
+    call: Call, request: pb.ListTaskListPartitionsRequest
 ) -> pb.ListTaskListPartitionsResponse:
     """A list is never split."""
     checks.task_list(request.task_list.name)
-    whole = [pb.TaskListPartitionMetadata(key=request.task_list.name, owner_host_name=CLUSTER)]
+    whole = [
+        pb.TaskListPartitionMetadata(
+            key=request.task_list.name, owner_host_name=call.engine.group.here
+        )
+    ]
     return pb.ListTaskListPartitionsResponse(
         activity_task_list_partitions=whole, decision_task_list_partitions=whole
     )

@@ -22,6 +22,8 @@ async def _start(call: Call, request: pb.StartWorkflowExecutionRequest) -> str:
     starts.check(request, call.engine.domains.search_kinds)
     checks.uuid(request.request_id, "request id")
     target = Target(call.domain, request.workflow_id, "", start_key(request.request_id))
+    if len(call.domain.sites) > 1:
+        target.attribute = call.domain.attribute_in(request.active_cluster_selection_policy)
     run_id = await call.engine.runs.update(target, starts.start, request)
     if _may_queue(call, request):
         await lanes.placed(call, request.workflow_id, run_id)
@@ -59,6 +61,8 @@ async def signal_with_start(
     starts.check(spec, call.engine.domains.search_kinds)
     requests.check_signal(request.signal_name, request.signal_input)
     target = Target(call.domain, spec.workflow_id, "", signal_key(spec.request_id))
+    if len(call.domain.sites) > 1:
+        target.attribute = call.domain.attribute_in(spec.active_cluster_selection_policy)
     run_id = await call.engine.runs.update(target, starts.signal_with_start, request)
     if _may_queue(call, spec):
         await lanes.placed(call, spec.workflow_id, run_id)

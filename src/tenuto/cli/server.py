@@ -1,9 +1,15 @@
 """`tenuto server`."""
 
+import os
+from typing import TYPE_CHECKING, BinaryIO
+
 import click
 
 from tenuto.cli import running
 from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT
+
+if TYPE_CHECKING:
+    from tenuto.core.group import Group
 
 _UI_PORT = 8088
 
@@ -22,6 +28,21 @@ search_index_option = click.option(
     metavar="URL",
     help="An OpenSearch or Elasticsearch cluster that keeps the store's search index.",
 )
+
+
+def _group(file: BinaryIO | None, name: str) -> "Group":
+    from tenuto.core.group import ALONE
+
+    if file is None:
+        if name:
+            raise click.UsageError("--cluster names one of the clusters of --clusters.")
+        return ALONE
+    from tenuto.node import clusters
+
+    try:
+        return clusters.parse(file.read(), name, os.environ.get(clusters.SECRET, "").strip())
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--clusters") from None
 
 
 @click.command()
@@ -47,6 +68,21 @@ search_index_option = click.option(
     help="Where the other nodes on this store reach this one. By default where it listens.",
 )
 @click.option(
+    "--clusters",
+    envvar="TENUTO_CLUSTERS",
+    type=click.File("rb"),
+    show_envvar=True,
+    help="A YAML file that names the clusters which replicate to each other.",
+)
+@click.option(
+    "--cluster",
+    envvar="TENUTO_CLUSTER",
+    default="",
+    metavar="NAME",
+    show_envvar=True,
+    help="Which of those this server belongs to, if the file does not say.",
+)
+@click.option(
     "--ui-port",
     "--web-port",
     type=click.IntRange(0, 65535),
@@ -65,6 +101,8 @@ def server(
     host: str,
     port: int,
     advertise: str,
+    clusters: BinaryIO | None,
+    cluster: str,
     ui_port: int | None,
     ui_host: tuple[str, ...],
     no_ui: bool,
@@ -86,6 +124,7 @@ def server(
         Shelves(archives, Env())
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--archive") from None
+    group = _group(clusters, cluster)
     logs.configure(log_format, log_level)
     log = logging.getLogger("tenuto.server")
     ui_listen = Listen(host, _UI_PORT if ui_port is None else ui_port, insecure)
@@ -95,7 +134,7 @@ def server(
         stop = running.stop_signal()
         listen = Listen(host, port, insecure, advertise)
         settings = Settings(archives=archives)
-        starting = run_node(store, Env(), listen, settings, ui, search_index)
+        starting = run_node(store, Env(), listen, settings, ui, search_index, group=group)
         async with running.unless(stop, starting) as node:
             running.settle_memory()
             where = {"address": node.address, "ui": node.ui_url, "store": redact(store)}

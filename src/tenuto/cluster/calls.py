@@ -25,11 +25,11 @@ def credential(secret: bytes, link_id: str, version: int) -> str:
     return f"{version}:{hmac.digest(secret, f'{version}:{link_id}'.encode(), 'sha256').hex()}"
 
 
-def check_credential(given: str, secret: bytes, link_id: str) -> None:
+def check_credential(given: str, secret: bytes, link_id: str, otherwise: str) -> None:
     number = given.partition(":")[0][:9]
     version = int(number) if number.isascii() and number.isdigit() else 0
     if not hmac.compare_digest(given.encode(), credential(secret, link_id, version).encode()):
-        raise BadRequest("The cluster's secret is wrong, so this is not the node that was meant.")
+        raise BadRequest(otherwise)
     if abs(version - VERSION) > 1:
         raise Unimplemented(
             f"One node has version {VERSION} of the calls between nodes, and the other {version}. "

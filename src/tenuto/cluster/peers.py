@@ -22,7 +22,25 @@ TIMEOUT = 10 * SECOND
 
 _PAUSE = SECOND // 4
 _ASK_PAUSE = SECOND // 10
-_NOBODY = Caller(knows_completed=True)
+NOBODY = Caller(knows_completed=True)
+
+
+async def send(
+    channel: LinkChannel, method: Method[Q, R], request: Q, timeout: int, caller: Caller
+) -> R:
+    """A call in an envelope. After `Unreachable`, it was never sent."""
+    try:
+        await channel.connect()
+    except ApiError as error:  # Also from what has taken over the port of a node that died.
+        raise Unreachable(str(error)) from None
+    envelope = calls.Envelope(
+        method.path,
+        method.request.encode(request),
+        caller.link,
+        caller.knows_completed,
+        caller.answers_on_decisions,
+    )
+    return method.response.parse(await channel.call(calls.ENVELOPE, envelope, timeout))
 
 
 class Peers:
@@ -88,23 +106,12 @@ class Peers:
         method: Method[Q, R],
         request: Q,
         timeout: int = TIMEOUT,
-        caller: Caller = _NOBODY,
+        caller: Caller = NOBODY,
     ) -> R:
         channel = self.others.get(node)
         if channel is None:
             raise Unreachable("No node serves it yet.")
-        try:
-            await channel.connect()
-        except ApiError as error:  # Also from what has taken over the port of a node that died.
-            raise Unreachable(str(error)) from None
-        envelope = calls.Envelope(
-            method.path,
-            method.request.encode(request),
-            caller.link,
-            caller.knows_completed,
-            caller.answers_on_decisions,
-        )
-        return method.response.parse(await channel.call(calls.ENVELOPE, envelope, timeout))
+        return await send(channel, method, request, timeout, caller)
 
     async def everywhere(
         self, method: Method[Q, R], request: Q, timeout: int = TIMEOUT, *, insists: bool = False
@@ -132,7 +139,7 @@ class Peers:
         method: Method[Q, R],
         request: Q,
         timeout: int = TIMEOUT,
-        caller: Caller = _NOBODY,
+        caller: Caller = NOBODY,
     ) -> R:
         """Make a call where the shard is believed to be. After `Moved`, it has had no effect."""
         if self.holds(shard):
@@ -149,7 +156,7 @@ class Peers:
         method: Method[Q, R],
         request: Q,
         timeout: int = TIMEOUT,
-        caller: Caller = _NOBODY,
+        caller: Caller = NOBODY,
     ) -> R:
         """Follow the shard until its owner answers. `here` gets the time that is left."""
         began, left, tries = self._env.clock.now(), timeout, TIMEOUT // _PAUSE

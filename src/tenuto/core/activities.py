@@ -33,7 +33,7 @@ def start(
     task = activity.task
     run.dequeue(task)
     task.started_at = activity.heartbeat_at = run.now
-    task.identity = identity
+    task.identity, task.version = identity, run.version
     if holder:
         task.holder, task.held_until = holder, run.now + limits.LEASE
     run.put(activity)
@@ -78,8 +78,8 @@ def _started(run: Run, activity: Activity) -> pb.ActivityTaskStartedEventAttribu
 def matching(run: Run, token: TaskToken) -> Activity | None:
     """The running activity, if the token is that of its current attempt."""
     activity = run.get(Activity, token.scheduled_id)
-    if activity and activity.task.started_at and activity.task.attempt == token.attempt:
-        return activity
+    if activity and (task := activity.task).started_at and task.attempt == token.attempt:
+        return activity if task.version == token.version else None
     return None
 
 

@@ -13,6 +13,8 @@ from tenuto.wire.errors import CancelAlreadyRequested
 
 def joined(_: Turn, run: Run, letter: Letter, standing: str | None) -> None:
     berth = berths.with_id(run, letter.message.run_id)
+    if berth and letter.berth:
+        berth.is_doubted = False
     if berth and standing and berth.standing == Standing.ASKING:
         berth.standing = Standing[standing]
 

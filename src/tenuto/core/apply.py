@@ -26,7 +26,10 @@ from tenuto.wire import pb, reserved
 from tenuto.wire.values import instant, recast, span
 
 # Duties to children, to a parent and to lanes outlive the run.
-_DIE_WITH_SENDER = (Errand.SIGNAL, Errand.CANCEL, Errand.ADMIT, Errand.JOIN)
+_DIE_WITH_SENDER = (
+    *(Errand.SIGNAL, Errand.CANCEL, Errand.ADMIT, Errand.JOIN),
+    *(Errand.CHECK_CHILD, Errand.CHECK_PARENT, Errand.CHECK_HOLDER),
+)
 _CLUSTER: Final = "active_cluster_selection_policy"
 
 
@@ -73,7 +76,7 @@ def _decision_started(
     if decision := run.decision:
         decision.started_id = event_id
         decision.task.started_at = time
-        decision.task.identity = a.identity
+        decision.task.identity, decision.task.version = a.identity, run.version
         decision.task.held_until = time + decision.timeout
 
 
@@ -110,7 +113,7 @@ def _activity_started(
     if activity := run.get(Activity, a.scheduled_event_id):
         activity.started_id = event_id
         activity.task.started_at = time
-        activity.task.identity = a.identity
+        activity.task.identity, activity.task.version = a.identity, run.version
         run.put(activity)
 
 

@@ -39,8 +39,9 @@ def expire(turn: Turn, run: Run) -> None:
 
 def settle(turn: Turn, run_id: str, position: int, archived: int) -> None:
     if run := turn.find(run_id):
-        run.live.archived |= archived
-        run.dirty = True
+        if run.live.archiving == position or not turn.domain.is_replicated:  # Or it was replaced.
+            run.live.archived |= archived
+        turn.save(run)
         if run.live.archiving == position:
             _leave_queue(turn, run)
 
@@ -61,4 +62,4 @@ def _leave_queue(turn: Turn, run: Run) -> None:
 def _drop_row(turn: Turn, run: Run) -> None:
     if (ticket := Ticket(queue(turn.domain.id), run.live.archiving)) not in run.dequeued:
         run.dequeued.append(ticket)
-    run.dirty = True
+    turn.save(run)

@@ -163,7 +163,14 @@ class _Checker:
         checks.size(len(a.control), "control")
         checks.enum(a.parent_close_policy, pb.ParentClosePolicy, "parent close policy")
         checks.enum(a.workflow_id_reuse_policy, pb.WorkflowIdReusePolicy, "id reuse policy")
-        a.domain = self.domain(a.domain)
+        own, a.domain = self.turn.domain, self.domain(a.domain)
+        if (
+            a.domain != own.name
+            and self.turn.catalog.named(a.domain).is_replicated != own.is_replicated
+        ):
+            raise BadRequest(
+                "A child's domain must be replicated if, and only if, its parent's is."
+            )
         a.parent_close_policy = a.parent_close_policy or pb.PARENT_CLOSE_POLICY_TERMINATE
         self.new_run(a)
 

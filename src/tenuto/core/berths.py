@@ -8,7 +8,7 @@ import msgspec
 
 from tenuto.core import decisions
 from tenuto.core.run import Run
-from tenuto.core.state import Activity, Berth, Errand, Message, Standing
+from tenuto.core.state import Activity, Berth, Errand, Message, Standing, message_id
 from tenuto.core.workflow import Turn
 from tenuto.wire import lanes, pb
 from tenuto.wire.lanes import Policy
@@ -56,6 +56,7 @@ def take_over(turn: Turn, run: Run, workflow_type: str) -> list[Berth]:
         if old is None or old.standing != Standing.HELD:
             break
         berth.id, berth.standing = old.id, Standing.HELD
+        berth.asked_at, berth.is_doubted = old.asked_at, old.is_doubted
         old.id, old.standing = "", Standing.NEW
     return found
 
@@ -96,6 +97,7 @@ def ask(run: Run) -> None:
         decisions.schedule(run)
     elif berth.standing == Standing.NEW:
         berth.id, berth.standing = new_id(run, berth), Standing.ASKING
+        berth.asked_at = run.now
         _set_activities(run, NEVER)
         _post(run, Errand.JOIN, berth)
 
@@ -111,3 +113,19 @@ def give_up(run: Run) -> None:
     for berth in run.live.berths:
         if berth.id:
             _post(run, Errand.QUIT, berth)
+
+
+def doubt(run: Run) -> None:
+    """The run has come from another cluster, whose lanes are not this one's."""
+    for berth in run.live.berths:
+        berth.is_doubted = bool(berth.id)
+    confirm(run)
+
+
+def confirm(run: Run) -> bool:
+    """Tell its lanes of the places that it had elsewhere. Says whether any has yet to answer."""
+    doubted = [berth for berth in run.live.berths if berth.is_doubted and berth.id]
+    for berth in doubted:
+        if message_id(Errand.JOIN, run.live.berths.index(berth) + 1) not in run.items:
+            _post(run, Errand.JOIN, berth)
+    return bool(doubted)

@@ -26,20 +26,36 @@ REPORTS: dict[type, Any] = {
 }
 
 
-def start(turn: Turn, letter: Letter) -> str | None:
+def start(turn: Turn, letter: Letter, run_id: str = "") -> str | None:
     if earlier := turn.workflow.seen(letter.request_key):
         return earlier
     if not letter.sender_open:
         return None
     request = recast(letter.event, pb.StartWorkflowExecutionRequest, request_id=letter.request_id)
+    if letter.attribute:
+        runs.set_attribute(request, letter.attribute)
+    if letter.branches and _is_orphan(turn.find(), letter):
+        request.workflow_id_reuse_policy = pb.WORKFLOW_ID_REUSE_POLICY_TERMINATE_IF_RUNNING
     event = runs.describe_start(request)
     event.parent_execution_info.CopyFrom(letter.sender.info())
     try:
-        run = starts.create(turn, request, event)
+        run = starts.create(turn, request, event, run_id=run_id)
     except (WorkflowExists, BadRequest):
         return None
-    run.live.held = True
+    run.live.held, run.live.close_policy = True, letter.event.parent_close_policy
+    if letter.branches:
+        run.live.origin = letter.request_id.partition("/")[0]
     return run.run_id
+
+
+def _is_orphan(run: Run | None, letter: Letter) -> bool:
+    """Whether the sender started it on a branch that has lost."""
+    parent = run.facts.parent if run and run.live.origin else None
+    if run is None or parent is None or parent.run_id != letter.sender.run_id:
+        return False
+    return (
+        run.live.origin != [b for first, b in letter.branches if first <= parent.initiated_id][-1]
+    )
 
 
 def started(_: Turn, run: Run, letter: Letter, run_id: str | None) -> None:
@@ -69,8 +85,8 @@ def release(turn: Turn, letter: Letter) -> str | Forward | None:
     first_run_id, run = letter.message.run_id, turn.find(letter.run_id)
     if not letter.run_id and (run is None or run.facts.first_run_id != first_run_id):
         return Forward(first_run_id)  # Its id has been reused, so follow its chain to the end.
-    if run is None:
-        return None
+    if run is None or run.live.lost:
+        return first_run_id if letter.doubted_for >= 0 else None  # Its parent goes on asking.
     if run.live.successor:
         return Forward(run.live.successor)
     adopter = (letter.generation, letter.sender.run_id)
@@ -78,6 +94,8 @@ def release(turn: Turn, letter: Letter) -> str | Forward | None:
         run.live.adopter = adopter
         if not run.open:
             closing.report_to_parent(run)
+    elif letter.doubted_for >= 0 and not run.open:  # Its report may have gone to a losing branch.
+        closing.report_to_parent(run)
     run.live.held, run.live.lineage = False, list(letter.lineage)
     run.touch()
     if run.open:

@@ -40,6 +40,7 @@ def hand_over(run: Run, successor: Run) -> None:
     """Pass on what belongs to the chain."""
     old, new = run.live, successor.live
     new.adopter, new.seat, new.lineage = old.adopter, old.seat, old.lineage
+    new.attribute, new.origin, new.close_policy = old.attribute, old.origin, old.close_policy
     new.updated_at = max(new.updated_at, old.updated_at)  # Its time never goes back either.
     new.held = old.held and successor.unbegun  # A child may time out before it is released.
 
@@ -176,6 +177,8 @@ def _continue(
     turn: Turn, run: Run, started: Started, backoff: int, jitter: int, completed_id: int
 ) -> Run:
     next_id = run.live.successor = turn.env.new_id()
+    if run.live.attribute:
+        runs.set_attribute(started, run.live.attribute)
     berths.pass_key(run, started.header)
     if started.initiator == pb.CONTINUE_AS_NEW_INITIATOR_CRON_SCHEDULE:
         needs = berths.needed(turn, started.workflow_type.name, berths.key_of(run))
@@ -208,4 +211,6 @@ def _continue(
     successor = runs.create(turn, next_id, started, backoff, jitter)
     hand_over(run, successor)
     successor.live.berths, successor.live.pause = needs, run.live.pause
+    if run.live.ask_at:
+        successor.live.doubted_at, successor.live.ask_at = run.live.doubted_at, run.live.ask_at
     return successor

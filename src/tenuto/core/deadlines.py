@@ -14,6 +14,7 @@ from tenuto.core import (
     decisions,
     events,
     firing,
+    kinship,
     lanes,
     runs,
 )
@@ -79,6 +80,8 @@ def _first_item(run: Run) -> tuple[int, int]:
 
 
 def next_wake(run: Run, now: int) -> int:
+    if run.parked:
+        return run.parked
     facts = run.facts
     # The outbox is sent straight after its commit. This wake-up is for a crash in between.
     at = now + _OUTBOX_RETRY if run.outbox else _NEVER
@@ -88,7 +91,7 @@ def next_wake(run: Run, now: int) -> int:
         return min(at, run.live.lane.wake_at or _NEVER)
     if run.live.pause is not None:  # A decision in flight has to end, or it would hold up signals.
         return min(at, run.decision.task.held_until) if run.decision and run.in_flight else at
-    at = min(at, _first_item(run)[0])
+    at = min(at, _first_item(run)[0], run.live.ask_at or _NEVER)
     if not run.queued:
         at = min(at, facts.times_out_at + run.live.waited)
     elif (berth := berths.wanted(run)) and berth.id:
@@ -120,6 +123,8 @@ def wake(turn: Turn, run: Run, leases_from: int) -> None:
     if facts.times_out_at + run.live.waited <= run.now and not run.queued:
         closing.time_out(turn, run)
         return
+    if 0 < run.live.ask_at <= run.now:
+        kinship.ask(turn, run)
     if run.live.schedule is not None:
         firing.advance(turn, run)
     runs.begin(turn, run)

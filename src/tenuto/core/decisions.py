@@ -88,7 +88,7 @@ def start(turn: Turn, run: Run, identity: str, holder: str) -> Started:
         decision = _pending(run)
     task = decision.task
     run.dequeue(task)
-    task.holder = holder
+    task.holder, task.version = holder, run.version
     transient = b""
     if task.attempt:
         decision.started_id = decision.scheduled_id + 1
@@ -111,7 +111,7 @@ def start(turn: Turn, run: Run, identity: str, holder: str) -> Started:
     if holder:
         task.held_until = min(task.held_until, run.now + limits.LEASE)
     first_id = facts.previous_started_id + 1 if run.live.sticky_list else 1
-    return Started(
+    started = Started(
         DecisionTask(
             tokens.for_task(turn, run, decision.scheduled_id, task.attempt),
             turn.workflow.workflow_id,
@@ -126,6 +126,9 @@ def start(turn: Turn, run: Run, identity: str, holder: str) -> Started:
         ),
         PageToken(run.run_id, first_id, facts.next_event_id, transient),
     )
+    if run.version > 0:
+        started.task.versions = [*facts.versions, (facts.next_event_id, run.version)]
+    return started
 
 
 def matching(run: Run, token: TaskToken) -> Decision | None:
@@ -136,6 +139,7 @@ def matching(run: Run, token: TaskToken) -> Decision | None:
         and decision.started_id
         and decision.scheduled_id == token.scheduled_id
         and decision.task.attempt == token.attempt
+        and decision.task.version == token.version
     ):
         return decision
     return None

@@ -1,24 +1,27 @@
 """Domains: their settings, and the rules for changing them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntFlag
+from typing import Any, NamedTuple
 
 import msgspec
 
 from tenuto.core import builtin, checks
+from tenuto.core.group import ALONE, Group
+from tenuto.core.state import LOCAL_VERSION
 from tenuto.env import DAY
 from tenuto.wire import lanes, limits, pb
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.lanes import Policy
+from tenuto.wire.messages import Record
 from tenuto.wire.values import duration, recast, span, timestamp
 
-CLUSTER = "cluster0"
 DEFAULT = "default"
 DEFAULT_RETENTION = 30 * DAY
-LOCAL_VERSION = -24
-"""The failover version of a domain that is not replicated."""
+LEDGER = "tenuto-replication"
+"""The key of a global domain's `Ledger` in its data, which clients are not shown."""
 
 _NAME = re.compile(r"[a-zA-Z0-9-]+")
 _SETTINGS = (
@@ -34,7 +37,40 @@ _SETTINGS = (
     "visibility_archival_uri",
     "clusters",
 )
-_FAILOVER = ("active_cluster_name", "active_clusters", "failover_timeout")
+FAILOVER_PATHS = ("active_cluster_name", "active_clusters", "failover_timeout")
+
+
+class Move(Record):
+    attribute: str  # Empty for the domain itself.
+    source: str
+    source_version: int
+    target: str
+    version: int
+
+
+class Failover(Record):
+    id: str  # They sort by time.
+    at: int
+    is_graceful: bool
+    reason: str
+    moves: list[Move]
+
+
+class Ledger(Record):
+    revision: int = 0  # Of the settings.
+    was_shared: bool = False  # Whether it has ever had two clusters.
+    joined: dict[str, int] = {}  # The revision at which each later cluster did.
+    failovers: list[Failover] = []
+    handing: str = ""  # The cluster that the latest graceful failover left.
+    left: list[str] = []
+
+
+class Site(NamedTuple):
+    """Where a domain, or one of its cluster attributes, is active."""
+
+    cluster: str
+    version: int
+    is_here: bool  # Not yet while a graceful failover waits.
 
 
 class Archive(IntFlag):
@@ -67,12 +103,27 @@ class Domain:
     is_deleted: bool
     lanes: Mapping[str, Policy]  # By workflow type.
     archives: int  # The `Archive` flags of those that are enabled.
-
-    def archive_uri(self, kind: Archive) -> str:
-        return str(getattr(self.record, kind.uri_field))
+    group: Group
+    sites: Mapping[str, Site]  # By cluster attribute; the domain's own is under "".
+    clusters: tuple[str, ...]
+    is_replicated: bool
+    versions: int  # It grows whenever more of the domain becomes active here. Zero while none is.
 
     @classmethod
-    def of(cls, record: pb.Domain) -> "Domain":
+    def of(cls, record: pb.Domain, group: Group = ALONE) -> "Domain":
+        is_ready = not record.HasField("failover_info")
+        places: list[tuple[str, Any]] = [("", record), *attributes_of(record)]
+        sites = {
+            attribute: Site(
+                at.active_cluster_name,
+                at.failover_version,
+                at.active_cluster_name == group.here and is_ready,
+            )
+            for attribute, at in sorted(places, key=lambda place: place[0])
+        }
+        clusters = (*cluster_names(record), *(site.cluster for site in sites.values()))
+        is_active = any(site.is_here for site in sites.values())
+        is_shared = set(clusters) != {group.here} or ledger(record).was_shared
         return cls(
             record,
             record.id,
@@ -87,7 +138,94 @@ class Domain:
                 for key, text in _lanes(record).items()
             },
             sum(kind.value for kind in Archive if kind.is_enabled(record)),
+            group,
+            sites,
+            tuple(dict.fromkeys(clusters)),
+            record.is_global_domain and is_shared,
+            sum(site.version + 1 for site in sites.values()) if is_active else 0,
         )
+
+    def archive_uri(self, kind: Archive) -> str:
+        return str(getattr(self.record, kind.uri_field))
+
+    def attribute_in(self, policy: pb.ActiveClusterSelectionPolicy) -> str:
+        """A start's cluster attribute. It means nothing unless the domain is active-active."""
+        asked = policy.cluster_attribute
+        if len(self.sites) == 1 or not (asked.scope or asked.name):
+            return ""
+        if (attribute := f"{asked.scope}.{asked.name}") not in self.sites:
+            raise BadRequest(
+                f"The domain {self.name} has no cluster attribute {attribute[:200]!r}. "
+                f"It has {', '.join(list(self.sites)[1:21])}."
+            )
+        return attribute
+
+
+def attributes_of(message: Any) -> Iterator[tuple[str, pb.ActiveClusterInfo]]:
+    for scope, named in message.active_clusters.active_clusters_by_cluster_attribute.items():
+        yield from ((f"{scope}.{name}", info) for name, info in named.cluster_attributes.items())
+
+
+def cluster_names(record: pb.Domain) -> list[str]:
+    return [entry.cluster_name for entry in record.clusters]
+
+
+def ledger(record: pb.Domain) -> Ledger:
+    return msgspec.json.decode(record.data.get(LEDGER, "[]"), type=Ledger)
+
+
+def keep(record: pb.Domain, book: Ledger) -> None:
+    record.data[LEDGER] = msgspec.json.encode(book).decode()
+
+
+def revised(old: pb.Domain, record: pb.Domain, group: Group) -> pb.Domain:
+    """Count a change of a global domain's settings, and check the clusters that it names."""
+    if record.is_global_domain:
+        book = ledger(record)
+        book.revision += 1
+        book.was_shared |= len(record.clusters) > 1
+        if new := old.id and sorted(set(cluster_names(record)).difference(cluster_names(old))):
+            if back := set(new).intersection(book.left):
+                raise BadRequest(
+                    f"The cluster {min(back)} has left this domain, so what it has of it is out of "
+                    "date. It can join again with an empty store, under a new name."
+                )
+            book.joined |= dict.fromkeys(new, book.revision)
+        book.left += sorted(set(cluster_names(old)).difference(cluster_names(record)))
+        keep(record, book)
+    return record if record.clusters == old.clusters else checked(record, group)
+
+
+def check_attributes(message: Any) -> None:
+    for scope, named in message.active_clusters.active_clusters_by_cluster_attribute.items():
+        if "." in scope:
+            raise BadRequest(f"The scope {scope[:100]!r} of a cluster attribute has a dot.")
+        checks.name(scope, "scope of a cluster attribute")
+        for name in named.cluster_attributes:
+            checks.name(name, "name of a cluster attribute")
+
+
+def checked(record: pb.Domain, group: Group) -> pb.Domain:
+    """Of where a domain is kept and active."""
+    names, attributes = cluster_names(record), dict(attributes_of(record))
+    active = [record.active_cluster_name, *(at.active_cluster_name for at in attributes.values())]
+    for cluster in (*names, *active):
+        group.check(cluster)
+    if not record.is_global_domain and ({*names, *active} != {group.here} or attributes):
+        raise BadRequest(
+            f"The domain {record.name} is local, so it has no other cluster than {group.here} "
+            "and no cluster attributes. Register a global one: --global_domain true"
+        )
+    if len(set(names)) < len(names):
+        raise BadRequest("A cluster is named twice.")
+    if outside := set(active).difference(names):
+        raise BadRequest(
+            f"The domain {record.name} cannot be active in {min(outside)}, which is not among "
+            f"its clusters: {', '.join(names)}. Add it first, or fail over before it leaves."
+        )
+    if len(attributes) > limits.CLUSTER_ATTRIBUTES:
+        raise BadRequest(f"A domain may have {limits.CLUSTER_ATTRIBUTES} cluster attributes.")
+    return record
 
 
 def _lanes(record: pb.Domain) -> dict[str, str]:
@@ -108,41 +246,51 @@ def default_registration() -> pb.RegisterDomainRequest:
     )
 
 
-def built_in(name: str) -> pb.Domain:
+def built_in(name: str, group: Group) -> pb.Domain:
     request = pb.RegisterDomainRequest(
         name=name,
         description="The server's own workflows",
         workflow_execution_retention_period=duration(builtin.RETENTION_DAYS * DAY),
     )
-    return register(request, builtin.IDS[name])
+    return register(request, builtin.IDS[name], group)
 
 
-def register(request: pb.RegisterDomainRequest, domain_id: str) -> pb.Domain:
+def register(request: pb.RegisterDomainRequest, domain_id: str, group: Group) -> pb.Domain:
     checks.name(request.name, "domain")
     if not _NAME.fullmatch(request.name):
         raise BadRequest(f"The domain {request.name!r} may have only letters, digits and dashes.")
+    if LEDGER in request.data:
+        raise BadRequest(f"The server keeps the key {LEDGER} of a domain's data for itself.")
+    check_attributes(request)
+    active = request.active_cluster_name or group.here
     record = recast(
         request,
         pb.Domain,
         id=domain_id,
         status=pb.DOMAIN_STATUS_REGISTERED,
-        active_cluster_name=request.active_cluster_name or CLUSTER,
-        clusters=request.clusters or [pb.ClusterReplicationConfiguration(cluster_name=CLUSTER)],
-        failover_version=0 if request.is_global_domain else LOCAL_VERSION,
+        active_cluster_name=active,
+        clusters=request.clusters or [pb.ClusterReplicationConfiguration(cluster_name=active)],
+        failover_version=group.next_version(active, 0)
+        if request.is_global_domain
+        else LOCAL_VERSION,
         bad_binaries=pb.BadBinaries(),
     )
-    return _checked(record)
+    for _, info in attributes_of(record):
+        info.failover_version = group.next_version(info.active_cluster_name, 0)
+    return revised(pb.Domain(), _checked(record), group)
 
 
 def update(old: pb.Domain, request: pb.UpdateDomainRequest, now: int) -> pb.Domain:
     paths = list(request.update_mask.paths)
-    if unknown := set(paths).difference(_SETTINGS, _FAILOVER):
+    if unknown := set(paths).difference(_SETTINGS):
         raise BadRequest(f"{min(unknown)!r} is not a setting of a domain.")
     record = recast(old, pb.Domain)
     for path in paths:
         match path:
             case "data":
                 record.data.update(request.data)
+                if LEDGER in request.data:
+                    raise BadRequest(f"The server keeps the key {LEDGER} for itself.")
                 if _lanes(record) != _lanes(old):
                     raise BadRequest(
                         f"Data under {lanes.PREFIX} changes only by `tenuto lane set`."
@@ -155,25 +303,10 @@ def update(old: pb.Domain, request: pb.UpdateDomainRequest, now: int) -> pb.Doma
                 if request.delete_bad_binary not in record.bad_binaries.binaries:
                     raise BadRequest(f"{request.delete_bad_binary!r} is not a bad binary.")
                 del record.bad_binaries.binaries[request.delete_bad_binary]
-            case "failover_timeout":
-                pass  # With one cluster, a failover has nothing to wait for.
             case _:
                 record.ClearField(path)
                 record.MergeFrom(pb.Domain(**{path: getattr(request, path)}))
     return _checked(record)
-
-
-def fail_over(old: pb.Domain, request: pb.FailoverDomainRequest) -> pb.Domain:
-    """Only this cluster can be the target, and a failover to the active cluster changes nothing."""
-    if not old.is_global_domain:
-        raise BadRequest(f"The domain {old.name} is local, so it cannot fail over.")
-    if not (request.domain_active_cluster_name or request.HasField("active_clusters")):
-        raise BadRequest("A failover needs the cluster that is to be active.")
-    target = request.domain_active_cluster_name or CLUSTER
-    _checked(
-        recast(old, pb.Domain, active_cluster_name=target, active_clusters=request.active_clusters)
-    )
-    return old
 
 
 def deprecate(old: pb.Domain) -> pb.Domain:
@@ -195,11 +328,6 @@ def _checked(record: pb.Domain) -> pb.Domain:
         raise BadRequest(
             "A domain's retention period must be at least one day, unless it archives history."
         )
-    named = {record.active_cluster_name, *(entry.cluster_name for entry in record.clusters)}
-    for scope in record.active_clusters.active_clusters_by_cluster_attribute.values():
-        named.update(info.active_cluster_name for info in scope.cluster_attributes.values())
-    if unknown := named - {CLUSTER}:
-        raise BadRequest(f"There is no cluster {min(unknown)!r}. This server is {CLUSTER}.")
     for kind in Archive:
         if not kind.is_enabled(record):
             setattr(record, kind.status_field, pb.ARCHIVAL_STATUS_DISABLED)

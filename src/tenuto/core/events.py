@@ -73,6 +73,8 @@ def _append(run: Run) -> pb.HistoryEvent:
     if run.events is None:
         run.events = pb.History()
         run.unsaved = run.events.events
+        if run.version != run.live.branch_version:  # So no two clusters ever write the same one.
+            run.fork(str(run.version))
     run.dirty, run.live.updated_at = True, run.now
     event: pb.HistoryEvent = run.unsaved.add()
     return event
@@ -81,7 +83,8 @@ def _append(run: Run) -> pb.HistoryEvent:
 def record(run: Run, what: Message, time: int = 0) -> int:
     """Append an event to history, apply it, and return its id. Its time is by default the run's."""
     time = time or run.now
-    fill(_append(run), run, what, time).event_id = event_id = _count(run.facts, run.version)
+    event = fill(_append(run), run, what, time)
+    event.event_id = event_id = _count(run.facts, run.version)
     EFFECTS[type(what)](run, event_id, time, what)
     return event_id
 
@@ -137,5 +140,5 @@ def replay(run: Run, event: pb.HistoryEvent) -> None:
     expected = _count(run.facts, event.version)
     if event.event_id != expected:
         raise CorruptHistory(f"Run {run.run_id} has event {event.event_id} at place {expected}.")
-    what = attributes(event)
+    what, run.version = attributes(event), event.version
     EFFECTS[type(what)](run, expected, instant(event.event_time), what)

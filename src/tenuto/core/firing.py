@@ -181,10 +181,11 @@ def _seat(letter: Letter) -> Seat:
 
 def start(turn: Turn, letter: Letter) -> str | None:
     if earlier := turn.workflow.seen(letter.request_key):
-        current = (
-            turn.find()
-        )  # Otherwise another place made this fire's run, as in a second backfill.
-        return earlier if current and current.live.seat == _seat(letter) else None
+        current = turn.find()
+        if current is None or current.live.seat != _seat(letter):
+            return None  # Another place made this fire's run, as in a second backfill.
+        # After a failover, the news of its end may have gone to a branch that has lost.
+        return earlier if current.open or letter.doubted_for < 0 else None
     try:
         run = starts.create(turn, letter.event, runs.describe_start(letter.event))
     except (WorkflowExists, BadRequest):
@@ -220,6 +221,9 @@ def leave(turn: Turn, letter: Letter) -> str | None:
     if run is None or not run.open or letter.place not in lane(turn, run).holders:
         return None
     place = lane(turn, run).holders[letter.place]
+    if place.workflow_id != letter.sender.workflow_id:
+        return None  # It was started on a branch that has lost.
+    run.drop(message_id(Errand.CHECK_HOLDER, letter.place))
     if (
         message_id(Errand.ADMIT, letter.place) in run.items
     ):  # It ended before its start was settled.

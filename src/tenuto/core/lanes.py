@@ -18,6 +18,7 @@ from tenuto.wire.errors import NotFound
 from tenuto.wire.lanes import LaneInfo, Member, Policy
 
 _RECHECK = 10 * SECOND
+_REBUILDING = SECOND // 4
 _LONG_JAM = 5 * MINUTE
 
 
@@ -42,9 +43,26 @@ def _policy(turn: Turn, lane: Lane | None) -> Policy:
 
 def advance(turn: Turn) -> None:
     if lane := _of(turn.find()):
-        lane.advance(_policy(turn, lane))
+        if turn.domain.is_replicated:
+            _advance_replicated(turn, lane)
+        else:
+            lane.advance(_policy(turn, lane))
         if not lane.keeper.items and not lane.state.wake_at:
             turn.workflow.delete(lane.keeper)
+
+
+def _advance_replicated(turn: Turn, lane: Lane) -> None:
+    """After a failover it decides nothing until all the runs that hold it have said so."""
+    domain, state = turn.domain, lane.state
+    if domain.versions and turn.catalog.rebuilt.get(domain.id) != domain.versions:
+        state.wake_at = turn.now + _REBUILDING
+        lane.keeper.touch()
+        return
+    if state.is_shuffled:
+        lane.sort()
+    has_moved, state.versions = state.versions not in (-1, domain.versions), domain.versions
+    lane.advance(_policy(turn, lane))
+    lane.watch_holders(has_moved)
 
 
 def _open(turn: Turn) -> Lane:
@@ -58,7 +76,11 @@ def _open(turn: Turn) -> Lane:
 
 def join(turn: Turn, letter: Letter) -> str:
     berth, lane = letter.message.run_id, _open(turn)
-    if berth not in lane.by_berth:
+    if letter.berth is not None:
+        lane.state.policy = lane.state.policy or letter.policy
+        lane.rejoin(letter.sender.workflow_id, letter.berth, letter.lineage)
+        advance(turn)
+    elif berth not in lane.by_berth:
         lane.state.policy = letter.policy
         lane.join(_policy(turn, lane), letter.sender.workflow_id, berth, letter.lineage)
         advance(turn)
@@ -70,11 +92,7 @@ def restore(turn: Turn, workflow_id: str, berth: Berth) -> None:
     """Give a run the place that the lane has lost. A holder is at work, whatever the limit."""
     lane = _open(turn)
     lane.state.policy = lane.state.policy or berth.policy
-    if (place := lane.by_berth.get(berth.id)) is None:
-        place = lane.by_berth[berth.id] = lane.add(workflow_id, turn.now)
-        place.berth, lane.state.accepted = berth.id, place.id
-    if berth.standing == Standing.HELD:
-        lane.offer(place, Errand.OFFER)
+    lane.rejoin(workflow_id, berth, [])
     advance(turn)
 
 

@@ -11,7 +11,7 @@ from tenuto.core.run import Run
 from tenuto.core.state import Activity, Task
 from tenuto.core.tokens import TaskToken
 from tenuto.core.workflow import Turn
-from tenuto.wire import limits
+from tenuto.wire import limits, reserved
 from tenuto.wire.messages import Lease
 
 
@@ -25,7 +25,7 @@ def _extend(run: Run, task: Task, holder: str) -> bool:
 
 
 def renew(turn: Turn, token: TaskToken, holder: str) -> Lease:
-    run = turn.find(token.run_id)
+    run = turn.to_change(token.run_id)
     if run and (decision := decisions.matching(run, token)):
         _extend(run, decision.task, holder)
         return "held"
@@ -36,8 +36,14 @@ def renew(turn: Turn, token: TaskToken, holder: str) -> Lease:
     return "lost"
 
 
-def hand_back(turn: Turn, token: TaskToken) -> None:
+def is_session(turn: Turn, token: TaskToken) -> bool:
     run = turn.find(token.run_id)
+    activity = run and run.get(Activity, token.scheduled_id)
+    return bool(activity and activity.activity_type == reserved.SESSION_CREATION)
+
+
+def hand_back(turn: Turn, token: TaskToken) -> None:
+    run = turn.to_change(token.run_id)
     if run and (decision := decisions.matching(run, token)):
         decisions.time_out(turn, run, decision)
     elif run and (activity := activities.matching(run, token)):
@@ -46,14 +52,14 @@ def hand_back(turn: Turn, token: TaskToken) -> None:
 
 def decline(turn: Turn, token: TaskToken, why: str) -> None:
     """The worker has not begun the activity, so it goes to another whatever its retry policy."""
-    run = turn.find(token.run_id)
+    run = turn.to_change(token.run_id)
     if run and (activity := activities.matching(run, token)):
         activities.lose(run, activity, declined=why)
 
 
 def detach(turn: Turn, token: TaskToken) -> None:
     """Someone else will report on the activity. From now on only its timeouts end it."""
-    run = turn.find(token.run_id)
+    run = turn.to_change(token.run_id)
     if run and (activity := activities.matching(run, token)):
         activity.task.holder, activity.task.held_until, activity.heartbeat_at = "", 0, run.now
         run.put(activity)
@@ -61,7 +67,7 @@ def detach(turn: Turn, token: TaskToken) -> None:
 
 def hurry(turn: Turn, run_id: str, item_id: int) -> None:
     """End the wait of a task that no worker could run."""
-    run = turn.find(run_id)
+    run = turn.to_change(run_id)
     holder = run and (run.get(Activity, item_id) if item_id else run.decision)
     if run and holder and holder.task.idle and holder.task.wants_worker:
         if isinstance(holder, Activity):
@@ -73,7 +79,7 @@ def hurry(turn: Turn, run_id: str, item_id: int) -> None:
 
 def revoke(turn: Turn, run_id: str, is_gone: Callable[[str], bool]) -> None:
     """Take back the run's tasks from links that are gone."""
-    run = turn.find(run_id)
+    run = turn.to_change(run_id)
     if run is None:
         return
     for activity in run.each(Activity):

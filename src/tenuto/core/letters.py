@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tenuto.core.state import Message, Parent
+from tenuto.core.state import Berth, Message, Parent
 from tenuto.wire.lanes import Policy
 from tenuto.wire.messages import Record
 
@@ -22,6 +22,11 @@ class Letter(Record):
     needs_event: bool = False
     event: Any = None  # The attributes of the message's event, read from history.
     policy: Policy | None = None  # With which the sender joins a lane.
+    berth: Berth | None = None  # If it had its place in another cluster's lane.
+    attribute: str = ""  # Of a child.
+    branches: list[tuple[int, str]] = []  # Of a parent in a replicated domain.
+    doubted_for: int = -1  # Since a cluster took the sender over, if one has.
+    is_missing: bool = False  # The run that it names was not found.
 
 
 class Forward(NamedTuple):

@@ -6,12 +6,16 @@ A message is stored with its cause and delivered at least once, so receiving it 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tenuto.core import admission, berths, children, externals, firing, lanes
+from msgspec.structs import replace
+
+from tenuto.core import admission, berths, children, externals, firing, kinship, lanes
+from tenuto.core.domains import Domain
 from tenuto.core.letters import Forward, Letter
 from tenuto.core.run import Run
 from tenuto.core.state import Child, Errand, Message, Parent, Receiver
 from tenuto.core.workflow import Turn, cancel_key, signal_key, start_key
 from tenuto.wire import pb
+from tenuto.wire.errors import BadRequest
 
 
 class _Errand(NamedTuple):
@@ -37,9 +41,14 @@ _ERRANDS = {
     Errand.LEAVE: _Errand(firing.leave),
     Errand.JOIN: _Errand(lanes.join, admission.joined, needs_event=False),
     Errand.QUIT: _Errand(lanes.quit, needs_event=False),
+    Errand.CHECK_CHILD: _Errand(kinship.check_child, children.released, start_key),
+    Errand.CHECK_PARENT: _Errand(kinship.check_parent, kinship.parent_answered, needs_event=False),
+    Errand.CHECK_HOLDER: _Errand(
+        kinship.check_holder, kinship.holder_answered, start_key, needs_event=False
+    ),
     **dict.fromkeys(_FROM_LANE, _Errand(admission.receive, lanes.answered, needs_event=False)),
 }
-_TO_CHAIN = (Errand.RELEASE_CHILD, Errand.CANCEL_CHILD, Errand.TERMINATE_CHILD)
+_TO_CHAIN = (Errand.RELEASE_CHILD, Errand.CANCEL_CHILD, Errand.TERMINATE_CHILD, Errand.CHECK_CHILD)
 
 
 def needs_event(message: Message) -> bool:
@@ -49,7 +58,7 @@ def needs_event(message: Message) -> bool:
 def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
     """The run's next message for a receiver, if it has one."""
     run = turn.find(run_id)
-    if run is None or receiver not in run.outbox:
+    if run is None or receiver not in run.outbox or turn.active_in is not None:
         return None
     message = next(iter(run.outbox[receiver].values()))
     errand, domain, facts, live = _ERRANDS[message.errand], turn.domain, run.facts, run.live
@@ -59,7 +68,9 @@ def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
         if message.errand in _FROM_LANE:
             letter.event = lanes.verdict(turn, run, message.event_id)
         else:
-            letter.policy, letter.lineage = live.berths[message.event_id - 1].policy, live.lineage
+            berth = live.berths[message.event_id - 1]
+            letter.policy, letter.lineage = berth.policy, live.lineage
+            letter.berth = replace(berth) if berth.is_doubted else None
         return letter
     if message.errand == Errand.LEAVE and live.seat:
         place = live.seat.place_id
@@ -82,22 +93,48 @@ def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
         child = run.get(Child, message.event_id)
         if child and child.close_policy != pb.PARENT_CLOSE_POLICY_ABANDON:
             letter.lineage = berths.lineage(run)
-    elif message.errand == Errand.ADMIT:
+    elif message.errand in (Errand.ADMIT, Errand.CHECK_HOLDER):
         letter.event = firing.request(turn, run, message.event_id)
         letter.request_id = letter.event.request_id
+    elif message.errand in (Errand.START_CHILD, Errand.CHECK_CHILD) and domain.is_replicated:
+        letter.branches = live.branches
+        letter.attribute = live.attribute if message.domain == domain.name else ""
+    if live.doubted_at:
+        letter.doubted_for = run.now - live.doubted_at
     letter.request_key = errand.key(letter.request_id) if errand.key else ""
     return letter
 
 
 def receive(turn: Turn, letter: Letter) -> str | Forward | None:
     """The id of the run that took the letter, or None if it is refused for good."""
-    return _ERRANDS[letter.message.errand].receive(turn, letter)
+    if turn.active_in is None:
+        return _ERRANDS[letter.message.errand].receive(turn, letter)
+    if letter.message.errand in _FROM_LANE:
+        return None  # It joins the lane of the cluster that has it now.
+    raise turn.not_active()
+
+
+def is_for_a_run(letter: Letter) -> bool:
+    """One that should exist, and that any cluster may have."""
+    return letter.message.errand not in (*_OF_BERTHS, Errand.START_CHILD, Errand.ADMIT)
+
+
+def attribute(domain: Domain, letter: Letter) -> str | None:
+    """For a letter that starts a run: its cluster attribute, by default that of its parent."""
+    if letter.message.errand not in (Errand.START_CHILD, Errand.CHECK_CHILD, Errand.ADMIT):
+        return None
+    if letter.event.HasField("active_cluster_selection_policy"):
+        try:
+            letter.attribute = domain.attribute_in(letter.event.active_cluster_selection_policy)
+        except BadRequest:
+            letter.attribute = ""  # The start is then refused.
+    return letter.attribute
 
 
 def settle(turn: Turn, letter: Letter, taker: str | None) -> None:
     """Record at the sender how its message ended, and take it out of the outbox."""
     run, message = turn.find(letter.sender.run_id), letter.message
-    if run is not None and run.items.get(message.id) == message:
+    if run is not None and run.items.get(message.id) == message and turn.active_in is None:
         run.drop(message.id)
         if note := _ERRANDS[message.errand].settle:
             note(turn, run, letter, taker)

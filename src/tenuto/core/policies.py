@@ -9,11 +9,12 @@ import itertools
 
 from tenuto.core.places import Places
 from tenuto.core.run import Run
-from tenuto.core.state import Errand, LaneState, Message, Place
-from tenuto.env import MILLISECOND, SECOND
+from tenuto.core.state import Berth, Errand, LaneState, Message, Place, Standing
+from tenuto.env import MILLISECOND, MINUTE, SECOND
 from tenuto.wire.lanes import Policy
 
 _IN_FLIGHT = 256  # Further messages wait for these to settle, so that a step stays small.
+_FIRST_PROBE, _LAST_PROBE = 10 * SECOND, 10 * MINUTE
 _TIMER_GRAIN = 10 * MILLISECOND
 
 
@@ -48,6 +49,58 @@ class Lane(Places):
                 self._discard(place, f"it would oust its own ancestor {doomed[0].workflow_id!r}")
         elif len(self.waiters) <= self._room(policy):
             self.state.accepted = place.id
+
+    def rejoin(self, workflow_id: str, berth: Berth, ancestors: list[str]) -> None:
+        """For a run from another cluster. One that held the lane there does so at any limit."""
+        place = self.by_berth.get(berth.id)
+        if place is None:
+            place = self.by_berth[berth.id] = self.add(workflow_id, berth.asked_at)
+            place.berth, place.ancestors = berth.id, list(ancestors)
+            self._note_ancestors(place)
+            self.state.is_shuffled = True
+            if berth.standing == Standing.WAITING:
+                self.state.accepted = place.id
+        if berth.standing != Standing.HELD:
+            if place.holding:
+                self.post(Errand.OFFER, place)
+        elif self.position(place):
+            self.unqueue(place)
+            self.holders[place.id], place.holding = place, True
+            self.keeper.put(place)
+
+    def sort(self) -> None:
+        """Put the waiters back in the order in which they first came."""
+        self.state.is_shuffled = False
+        waiters = [self.waiter(index) for index in range(len(self.waiters))]
+        if all(a.at <= b.at for a, b in itertools.pairwise(waiters)):
+            return
+        for old in reversed(waiters):
+            self.leave(old)
+        accepted = self.state.accepted
+        for old in sorted(waiters, key=lambda place: place.at):
+            place = self.by_berth[old.berth] = self.add(old.workflow_id, old.at)
+            place.berth, place.ancestors = old.berth, old.ancestors
+            self._note_ancestors(place)
+            if old.id <= accepted:
+                self.state.accepted = place.id
+
+    def watch_holders(self, has_moved: bool) -> None:
+        """In a replicated domain, a holder may have ended in another cluster, unknown to us."""
+        state, now = self.state, self.keeper.now
+        if has_moved or 0 < state.probe_at <= now:
+            state.probe_at = 0
+            self._probe()
+        if not self.holders:
+            state.probe_at = 0
+        elif not state.probe_at:
+            age = 0 if has_moved else now - next(iter(self.holders.values())).at
+            state.probe_at = now + min(max(age, _FIRST_PROBE), _LAST_PROBE)
+        state.wake_at = min(filter(None, (state.wake_at, state.probe_at)), default=0)
+
+    def _probe(self) -> None:
+        for place in itertools.islice(self.holders.values(), _IN_FLIGHT):
+            self.probing.add(place.id)
+            self.post(Errand.PROBE, place)
 
     def is_undecided(self, place: Place, policy: Policy) -> bool:
         """Whether a verdict is on its way, which the run's start may as well wait for."""
@@ -172,9 +225,7 @@ class Lane(Places):
         """
         if not self.probing and place_id > self.state.probed_for:
             self.state.probed_for = self.keeper.live.places
-            for place in itertools.islice(self.holders.values(), _IN_FLIGHT):
-                self.probing.add(place.id)
-                self.post(Errand.PROBE, place)
+            self._probe()
         return not self.probing
 
     def _break_deadlock(self) -> None:

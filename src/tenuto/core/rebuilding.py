@@ -90,7 +90,7 @@ def rebuild(
 ) -> None:
     """Complete a run that has just been replayed up to `last`."""
     run.live, run.summary = old.live, None
-    run.begin(turn.now, turn.domain.version)
+    run.begin(turn.now, turn.version)
     _take_items(run, old)
     if run.decision is not None and _decision(old) == _decision(run):
         run.decision = old.decision

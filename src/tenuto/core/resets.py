@@ -7,7 +7,7 @@ to the new run. Everything else that followed is done again.
 from collections.abc import Iterable
 from typing import Any
 
-from tenuto.core import berths, children, closing, decisions, events
+from tenuto.core import berths, children, closing, decisions, events, kinship
 from tenuto.core.run import Run
 from tenuto.core.state import Activity, Child, Errand, Facts, Live, message_id
 from tenuto.core.workflow import Turn, reset_key
@@ -99,6 +99,7 @@ def reset(turn: Turn, fork: Fork) -> str:
     turn.add(run)
     turn.workflow.remember(reset_key(request.request_id), run)
     turn.workflow.record.resets += 1
+    turn.workflow.record.attribute = run.live.attribute
     run.live.generation, run.live.held = turn.workflow.record.resets, False
 
     events.record(run, _ending(fork))
@@ -122,6 +123,8 @@ def reset(turn: Turn, fork: Fork) -> str:
     for receiver, waiting in run.outbox.items():  # A child is attached before it is sent to.
         run.outbox[receiver] = dict(sorted(waiting.items(), reverse=True))
     run.live.fresh_from = run.facts.next_event_id
+    if current is not None and current.live.doubted_at:
+        kinship.doubt(turn, run)
     (berths.ask if run.queued else decisions.schedule)(run)
     return run.run_id
 

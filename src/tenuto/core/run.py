@@ -30,6 +30,9 @@ RESET_POINTS = "resets"
 SCHEDULE = "schedule"
 FIRST_ERROR, LATEST_ERROR = "error/first", "error/latest"  # Of decisions that failed in a row.
 
+PARKED = 2**61
+"""Wake-ups from here to twice as far are places of runs that wait for a cluster; see `standby`."""
+
 TRIES = 3
 """After so many failures in a row, a decision or an activity needs attention."""
 
@@ -68,6 +71,7 @@ class Run:
         "live",
         "now",
         "outbox",
+        "parked",
         "part_bytes",
         "parts",
         "retrying",
@@ -99,6 +103,7 @@ class Run:
 
         self.now = 0
         self.version = 0
+        self.parked = 0  # Its place, which it then has instead of a wake-up.
 
         self.dirty = False
         self.was_loaded = False  # And has not been saved since.
@@ -147,6 +152,16 @@ class Run:
 
     def branch_of(self, event_id: int) -> str:
         return next(name for first, name in reversed(self.live.branches) if first <= event_id)
+
+    def version_of(self, event_id: int) -> int:
+        return next((v for first, v in reversed(self.facts.versions) if first <= event_id), 0)
+
+    def fork(self, name: str) -> None:
+        """Append further events to a new branch."""
+        first_id = self.facts.next_event_id
+        self.live.branches = [each for each in self.live.branches if each[0] < first_id]
+        self.live.branches.append((first_id, f"{self.run_id}@{name}"))
+        self.live.branch_version = self.version
 
     def touch(self) -> None:
         self.dirty = True

@@ -23,14 +23,23 @@ def describe_start(source: Message) -> Started:
     return started
 
 
+def set_attribute(start: Started | pb.StartWorkflowExecutionRequest, attribute: str) -> None:
+    asked = start.active_cluster_selection_policy.cluster_attribute
+    asked.scope, _, asked.name = attribute.partition(".")
+
+
 def draw_jitter(turn: Turn, jitter: int) -> int:
     return jitter and turn.env.random.randint(0, jitter // MILLISECOND) * MILLISECOND
 
 
-def create(turn: Turn, run_id: str, started: Started, backoff: int, jitter: int) -> Run:
+def create(
+    turn: Turn, run_id: str, started: Started, backoff: int, jitter: int, *, is_again: bool = False
+) -> Run:
     """Record the started event. The first decision waits for `begin`."""
     run = turn.add(Run(run_id, Facts(), Live([(1, run_id)])))
     run.live.jitter = jitter
+    if is_again:  # A cluster that is out of reach has a run with this id.
+        run.fork(str(run.version))
     started.original_execution_run_id = run_id
     started.first_execution_run_id = started.first_execution_run_id or run_id
     if backoff:

@@ -89,18 +89,24 @@ def create(
     started: Started,
     *,
     is_own: bool = False,
+    run_id: str = "",
 ) -> Run:
     """Create a run if the id's reuse policy allows it. Its first decision is not scheduled."""
     if not turn.domain.takes_starts:
         raise BadRequest(f"The domain {turn.domain.name} is deprecated, and starts no workflows.")
     if turn.workflow.workflow_id.startswith(SCHEDULE_PREFIX) and not is_own:
         raise BadRequest(f"Workflow ids that start with {SCHEDULE_PREFIX} are for schedules.")
-    run_id = turn.env.new_id()
+    is_again, run_id, attribute = bool(run_id), run_id or turn.env.new_id(), ""
+    if len(turn.domain.sites) > 1:
+        attribute = turn.domain.attribute_in(request.active_cluster_selection_policy)
     if current := turn.find():
         _make_way(turn, current, request.workflow_id_reuse_policy, run_id)
     jitter = span(request.jitter_start)
-    run = runs.create(turn, run_id, started, _first_backoff(turn, request, jitter), jitter)
+    run = runs.create(
+        turn, run_id, started, _first_backoff(turn, request, jitter), jitter, is_again=is_again
+    )
     turn.workflow.remember(start_key(request.request_id), run)
+    run.live.attribute = turn.workflow.record.attribute = attribute
     if (turn.domain.lanes or started.HasField("header")) and not is_own:
         run.live.berths = berths.needed(
             turn, run.facts.workflow_type, berths.key_in(started.header)

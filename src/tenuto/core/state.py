@@ -5,6 +5,7 @@ Times are microseconds, and a time or an event id of zero means none.
 """
 
 from enum import IntEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -14,6 +15,9 @@ from tenuto.wire.messages import Record
 
 BUFFERED = -123
 """The id of an event that waits for the decision in flight to end."""
+
+LOCAL_VERSION = -24
+"""The failover version of a local domain."""
 
 
 class Parent(Record):
@@ -80,6 +84,8 @@ class Berth(Record):
     policy: Policy | None  # A key's. That of a type is in the domain.
     id: str = ""
     standing: Standing = Standing.NEW
+    asked_at: int = 0
+    is_doubted: bool = False  # After a failover, until this cluster's lane has counted it.
 
 
 class LaneState(Record):
@@ -89,6 +95,9 @@ class LaneState(Record):
     admitted_at: int = 0
     accepted: int = 0  # The last place that came within the bound of the queue.
     probed_for: int = 0  # The holders have been asked for a sign of life since this place came.
+    versions: int = -1  # Of its domain, when it last advanced.
+    probe_at: int = 0
+    is_shuffled: bool = False  # Runs from another cluster have joined out of order.
 
 
 class Backfill(Record):
@@ -159,6 +168,15 @@ class Live(Record):
     failures: int = 0  # Of its decisions, in a row.
     archived: int = 0  # The `Archive` flags of those that have it.
     archiving: int = 0  # Its position in the queue for the others.
+    branch_version: int = LOCAL_VERSION  # Each failover version appends to a branch of its own.
+    attribute: str = ""  # Its cluster attribute, as `scope.name`.
+    born: int = 0  # Above the number of every earlier change of its workflow id.
+    previous: str = ""  # The run that was current until then.
+    lost: str = ""  # If it is of a timeline that lost: what ranks this copy against others.
+    origin: str = ""  # The branch of its parent's history that started its chain.
+    close_policy: int = 0
+    doubted_at: int = 0  # When a cluster last took it over.
+    ask_at: int = 0
 
 
 class Ticket(Struct, array_like=True, gc=False, frozen=True):
@@ -181,6 +199,7 @@ class Task(Record):
     wants_worker: bool = False  # It backs off only because no worker could run it.
     paused_for: int = 0  # Since it started.
     resumed_at: int = 0
+    version: int = 0  # Under which it started. A losing branch may have another task of its ids.
 
     @property
     def idle(self) -> bool:
@@ -267,6 +286,9 @@ class Errand(IntEnum):
     OUST = 15
     DISCARD = 16
     EVICT = 17
+    CHECK_CHILD = 18
+    CHECK_PARENT = 19
+    CHECK_HOLDER = 20
 
 
 Receiver = tuple[str, str]
@@ -325,6 +347,43 @@ class Head(Record):
     has_parts: bool
 
 
+class Era(NamedTuple):
+    """A stretch of changes by one cluster. As the stamp of its last, the greater wins."""
+
+    since: int  # When the workflow id took its cluster attribute.
+    version: int
+    last: int
+
+
+class Origin(IntEnum):
+    """Of the rows of a replicated workflow id."""
+
+    WRITTEN = 0  # By the change of its last stamp.
+    COPIED = 1  # From those, byte for byte.
+    ALTERED = 2  # They say the same, but a later change's rows would not fit on them.
+
+
+class Stray(Record):
+    """A signal or a cancel request that only a losing branch has. It is a chunk by itself."""
+
+    branch: str
+    position: int
+    chain: str = ""  # Of a cancel request: the first run of the chain that it was for.
+
+
+class Timeline(Record):
+    """What replication keeps about a workflow id. The first three fields are replicated."""
+
+    eras: list[Era] = []
+    attribute: str = ""  # Of the last era.
+    unsettled: list[str] = []  # Closed runs with letters to send.
+    origin: Origin = Origin.WRITTEN
+    served: int | None = None  # The version under which its current run was adopted here.
+    ahead: dict[str, int] = {}  # The last event of branches that were fetched but not yet used.
+    unused: list[str] = []  # Branches that are stored, but that no run reads.
+    strays: dict[str, Stray] = {}  # By request key. None of them is in this timeline.
+
+
 class WorkflowRecord(Record):
     """What is stored about a workflow id."""
 
@@ -334,3 +393,5 @@ class WorkflowRecord(Record):
     requests: dict[str, str] = {}  # The latest request keys, and the run that took each.
     spilled: bool = False  # Whether older request keys have rows of their own.
     shared_branches: dict[str, int] = {}  # How many runs use each, beyond the first.
+    attribute: str = ""  # Of its latest run.
+    timeline: Timeline | None = None

@@ -22,6 +22,7 @@ class TaskToken(Record):
     run_id: _RunId
     scheduled_id: int
     attempt: int
+    version: int = 0
 
 
 class PageToken(Record):
@@ -36,5 +37,5 @@ PAGE: Codec[PageToken] = codec(PageToken)
 
 
 def for_task(turn: Turn, run: Run, scheduled_id: int, attempt: int) -> bytes:
-    workflow_id = turn.workflow.workflow_id
-    return TASK.encode(TaskToken(turn.domain.id, workflow_id, run.run_id, scheduled_id, attempt))
+    where = (turn.domain.id, turn.workflow.workflow_id, run.run_id)
+    return TASK.encode(TaskToken(*where, scheduled_id, attempt, run.version))

@@ -6,12 +6,13 @@ is committed together, which makes continue-as-new and terminate-if-running atom
 
 from typing import Protocol
 
-from tenuto.core.domains import Domain
+from tenuto.core import timelines
+from tenuto.core.domains import Domain, Site
 from tenuto.core.run import Run
 from tenuto.core.state import WorkflowRecord
 from tenuto.env import Env
 from tenuto.search.attributes import Kinds
-from tenuto.wire.errors import AlreadyCompleted, NotFound
+from tenuto.wire.errors import AlreadyCompleted, DomainNotActive, NotFound, not_active
 
 _INLINE_REQUESTS = 8
 
@@ -39,7 +40,17 @@ def pause_key(request_id: str) -> str:
 class Workflow:
     """Whoever calls a transition first loads the run and the request key that it names."""
 
-    __slots__ = ("deleted", "dirty", "recalled", "record", "runs", "spilling", "workflow_id")
+    __slots__ = (
+        "altered",
+        "deleted",
+        "dirty",
+        "recalled",
+        "record",
+        "runs",
+        "spilling",
+        "version",
+        "workflow_id",
+    )
 
     def __init__(self, workflow_id: str, record: WorkflowRecord) -> None:
         self.workflow_id = workflow_id
@@ -50,10 +61,15 @@ class Workflow:
         self.dirty = False
         self.spilling: dict[str, str] = {}
         self.deleted: dict[str, list[str]] = {}  # Run ids, with the branches that go with each.
+        self.altered: dict[str, None] = {}  # Runs that have changed quietly; see `standby`.
+        self.version = 0  # Under which it was last changed here, if its domain is replicated.
 
     def seen(self, key: str) -> str | None:
         """The run that took this request, for as long as that run is kept."""
-        return self.record.requests.get(key) or self.recalled.get(key)
+        record = self.record
+        if record.timeline is not None and key in record.timeline.strays:
+            return record.current  # It is about to.
+        return record.requests.get(key) or self.recalled.get(key)
 
     def remember(self, key: str, run: Run) -> None:
         if not key:
@@ -66,15 +82,22 @@ class Workflow:
         record.requests[key] = run.run_id
         self.dirty = True
 
+    def release(self, branch: str) -> bool:
+        """A run no longer reads a branch. Says whether it was the last that did."""
+        shared = self.record.shared_branches
+        if (others := shared.pop(branch, 0)) > 1:
+            shared[branch] = others - 1
+        return not others
+
     def delete(self, run: Run) -> None:
         """Forget a run. A branch of history goes with the last run that uses it."""
-        record, unused = self.record, []
-        for _, branch in run.live.branches:
-            others = record.shared_branches.pop(branch, 0)
-            if not others:
-                unused.append(branch)
-            elif others > 1:
-                record.shared_branches[branch] = others - 1
+        record = self.record
+        unused = [branch for _, branch in run.live.branches if self.release(branch)]
+        if timeline := record.timeline:
+            dead = [b for b in timeline.unused if record.runs == 1 or b.startswith(run.run_id)]
+            unused += dead
+            timeline.unused = [branch for branch in timeline.unused if branch not in dead]
+            timeline.ahead = {b: last for b, last in timeline.ahead.items() if b not in unused}
         for keys in (record.requests, self.recalled, self.spilling):
             for key in [key for key, taker in keys.items() if taker == run.run_id]:
                 del keys[key]
@@ -90,13 +113,15 @@ class Catalog(Protocol):
     """What the whole cluster shares."""
 
     search_kinds: Kinds
+    rebuilt: dict[str, int]
+    """For each replicated domain, its `versions` when its lanes last had all their runs."""
 
     def named(self, name: str) -> Domain:
         """Raises `NotFound`."""
 
 
 class Turn:
-    __slots__ = ("catalog", "domain", "env", "lapsed", "now", "workflow")
+    __slots__ = ("active_in", "catalog", "domain", "env", "lapsed", "now", "version", "workflow")
 
     def __init__(
         self,
@@ -111,13 +136,32 @@ class Turn:
         self.catalog = catalog
         self.now = env.clock.now()
         self.lapsed: tuple[str, ...] = ()  # The links whose leases it found to have run out.
+        self.version = domain.version
+        self.active_in: Site | None = None  # Unless that is here. Then the turn may only read.
+
+    def not_active(self) -> DomainNotActive:
+        site = self.active_in or self.domain.sites[""]
+        return not_active(self.domain.name, self.domain.group.here, site.cluster)
 
     def find(self, run_id: str = "") -> Run | None:
         """The run with this id, or else the current one."""
         run = self.workflow.runs.get(run_id or self.workflow.record.current)
         if run is not None:
-            run.begin(self.now, self.domain.version)
+            run.begin(self.now, self.version)
         return run
+
+    def save(self, run: Run) -> None:
+        """Write a run's row again, for a change that is this cluster's alone."""
+        run.begin(self.now, self.version)
+        if self.workflow.record.timeline is None:
+            run.dirty = True
+        else:
+            self.workflow.altered[run.run_id], self.workflow.dirty = None, True
+
+    def to_change(self, run_id: str) -> Run | None:
+        if self.active_in is not None:
+            raise self.not_active()
+        return self.find(run_id)
 
     def run(self, run_id: str = "") -> Run:
         run = self.find(run_id)
@@ -137,9 +181,12 @@ class Turn:
     def add(self, run: Run) -> Run:
         """Make a new run the current one. It shares all its branches but the last."""
         record = self.workflow.record
-        run.begin(self.now, self.domain.version)
+        run.begin(self.now, self.version)
+        run.live.branch_version = self.version
         for _, branch in run.live.branches[:-1]:
             record.shared_branches[branch] = record.shared_branches.get(branch, 0) + 1
+        if record.timeline is not None:
+            run.live.born, run.live.previous = timelines.last(record.timeline) + 1, record.current
         self.workflow.runs[run.run_id] = run
         record.current = run.run_id
         record.runs += 1

@@ -28,6 +28,7 @@ _TRANSITIONS: dict[str, Callable[..., Any]] = {
     "keep": keeping.keep,
     "schedule entry": schedules.entry,
     "renew": leases.renew,
+    "is session": leases.is_session,
     "hand back": leases.hand_back,
     "decline": leases.decline,
     "detach": leases.detach,

@@ -6,7 +6,7 @@ entry with changes that are not yet durable is never evicted, so what the store 
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -21,8 +21,12 @@ from tenuto.wire.errors import Unavailable
 Key = tuple[str, str]
 """A domain id and a workflow id."""
 
+NO_RUN = "-"
+"""In place of a run's id, to load none."""
+
 _ENTRY_OVERHEAD = 1024
 _LONG_QUEUE = 1 * limits.MIB
+_NOWHERE = frozenset[str]()
 _decode_record = msgspec.msgpack.Decoder(WorkflowRecord).decode
 
 
@@ -37,13 +41,17 @@ class Entry(Workflow):
         "key",
         "loaded",
         "lock",
+        "logged",
         "parting",
         "pins",
+        "rewriting",
+        "rows",
         "saved",
         "shard",
         "size",
         "spoiled",
         "waiters",
+        "was_refused",
     )
 
     def __init__(self, key: Key, shard: int) -> None:
@@ -61,6 +69,10 @@ class Entry(Workflow):
         self.lock: asyncio.Event | None = None
         self.is_still = False  # Its lock also keeps the tasks in its backlogs from starting.
         self.amend: Callable[[list[Write]], None] | None = None  # The fixer's edit of a batch.
+        self.rows: list[Write] | None = None  # For its next commit, beside those of its runs.
+        self.rewriting: asyncio.Lock | None = None  # Between reading its runs and replacing them.
+        self.logged: frozenset[str] = _NOWHERE  # The replication logs that are known to name it.
+        self.was_refused = False
         self.size = 0
         # Who waits for the open batch, and for the one in flight. None when it is in neither.
         self.waiters: list[asyncio.Future[bool]] | None = None
@@ -69,6 +81,15 @@ class Entry(Workflow):
     @property
     def busy(self) -> bool:
         return bool(self.pins) or self.waiters is not None or self.flying is not None
+
+    def write(self, rows: Iterable[Write]) -> None:
+        self.rows, self.dirty = [*(self.rows or ()), *rows], True
+
+    def forget(self, run_id: str) -> None:
+        """Its rows are being replaced."""
+        self.runs.pop(run_id, None)
+        self.saved.pop(run_id, None)
+        self.gone.discard(run_id)
 
 
 class Cache:
@@ -87,7 +108,7 @@ class Cache:
         if entry is None or not entry.loaded or entry.spoiled or entry.parting:
             return None
         wanted = run_id or entry.record.current
-        if wanted and wanted not in entry.runs:
+        if wanted and wanted not in entry.runs and wanted != NO_RUN:
             return None
         if request_key and entry.record.spilled and not entry.seen(request_key):
             return None
@@ -134,7 +155,17 @@ class Cache:
             taker = await store.request(*entry.key, request_key)
             if taker is not None:
                 entry.recalled[request_key] = taker
-        wanted = run_id or entry.record.current
+        if run_id == NO_RUN or (run_id or entry.record.current) in entry.runs:
+            return
+        if entry.record.timeline is None:
+            await self._fill_run(entry, run_id)
+            return
+        entry.rewriting = entry.rewriting or asyncio.Lock()
+        async with entry.rewriting:
+            await self._fill_run(entry, run_id)
+
+    async def _fill_run(self, entry: Entry, run_id: str) -> None:
+        store, wanted = self._store, run_id or entry.record.current
         if not wanted or wanted in entry.runs:
             return
         row = await store.run(*entry.key, wanted)

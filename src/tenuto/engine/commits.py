@@ -16,6 +16,7 @@ from tenuto.core import deadlines
 from tenuto.core.run import Run
 from tenuto.engine.blob_uses import BlobUses
 from tenuto.engine.cache import Cache, Entry, Key
+from tenuto.engine.replicas import Replicas
 from tenuto.engine.saved import Saved, encode
 from tenuto.engine.settings import Settings
 from tenuto.env import SECOND, Env, resolve
@@ -63,6 +64,7 @@ class Commits:
     def __init__(self, store: Store, env: Env, settings: Settings, observer: Observer) -> None:
         self.cache = Cache(store, settings.cache_bytes, self._check)
         self.blobs = BlobUses(store, env)
+        self.replicas: Replicas | None = None
         self.owner = ""  # The name under which it claims shards.
         self.epochs: dict[int, int] = {}
         self.count = 0
@@ -167,6 +169,11 @@ class Commits:
         if self._in_flight is not None:
             await self._in_flight.wait()
 
+    async def flushed(self) -> None:
+        """Like `landed`, but of every change that has been staged."""
+        waiters = [self._waiter(entry) for entry in self._open if not entry.dropped]
+        await asyncio.gather(self.landed(), *filter(None, waiters))
+
     async def next_landed(self) -> None:
         """Wait for the commit that is in flight or about to begin, if there is one."""
         count = self.count
@@ -228,6 +235,7 @@ class Commits:
             if outcome is Outcome.FENCED:
                 lost_shards.add(entry.shard)
             elif outcome is Outcome.REFUSED and batch.writes:
+                entry.was_refused = True
                 log.error("The store refused a change", extra={"workflow_id": entry.workflow_id})
         if lost_shards:
             for shard in lost_shards:
@@ -285,7 +293,9 @@ class Commits:
 
     def _collect(self, entry: Entry, writes: list[Write]) -> int:
         """Add the entry's rows, and return about how many bytes they take."""
-        size = 0
+        size, replicas = 0, self.replicas if entry.record.timeline is not None else None
+        if replicas is not None:
+            replicas.sealing(entry, writes)
         for run_id, run in entry.runs.items():
             if not run.dirty:
                 continue
@@ -307,6 +317,12 @@ class Commits:
                 writes.append(PutRun(run_id, entry.shard, *entry.key, wake_at, data))
         if entry.dirty:
             _collect_record(entry, writes)
+        if replicas is not None:
+            replicas.sealed(entry, writes)
+        if entry.rows is not None:
+            size += sum(len(getattr(row, "data", b"")) for row in entry.rows)
+            writes += entry.rows
+            entry.rows = None
         if blobs := self.blobs.collect(entry.key[0], writes):
             self._named.append((entry.key, blobs))
         return size
@@ -321,8 +337,9 @@ def _any_dirty(entry: Entry) -> bool:
 
 def _collect_record(entry: Entry, writes: list[Write]) -> None:
     record = entry.record
+    is_kept = record.runs or (record.timeline and record.timeline.unused)
     writes.append(
-        PutWorkflow(*entry.key, encode(record)) if record.runs else DeleteWorkflow(*entry.key)
+        PutWorkflow(*entry.key, encode(record)) if is_kept else DeleteWorkflow(*entry.key)
     )
     if entry.spilling:
         writes += [PutRequest(*entry.key, key, run_id) for key, run_id in entry.spilling.items()]

@@ -10,9 +10,10 @@ the receiver refuses a stamp that is older than one it has seen from the same sh
 """
 
 import asyncio
+import contextlib
 import logging
 import weakref
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import cast
 
 from tenuto.cluster.calls import DELIVER, Delivery
@@ -25,9 +26,10 @@ from tenuto.core.workflow import Turn
 from tenuto.engine.cache import Entry, Key
 from tenuto.engine.commits import Commits
 from tenuto.engine.domains import Domains
+from tenuto.engine.replicas import Replicas
 from tenuto.engine.runs import Runs, Target
 from tenuto.store.protocol import StoreError, shard_of
-from tenuto.wire.errors import ApiError, DeadlineExceeded, Moved, Unavailable
+from tenuto.wire.errors import ApiError, DeadlineExceeded, DomainNotActive, Moved, Unavailable
 from tenuto.wire.values import attributes
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ class Courier:
     def __init__(
         self, runs: Runs, domains: Domains, commits: Commits, peers: Peers | None, shards: int
     ) -> None:
+        self.replicas: Replicas | None = None
         self._runs = runs
         self._domains = domains
         self._commits = commits
@@ -122,6 +125,14 @@ class Courier:
             delivery = domain and Delivery(domain.id, letter, epoch, stamp)
             try:
                 delivered = letter, await self._deliver(shard, delivery) if delivery else None
+            except DomainNotActive as error:
+                cluster, delivered = error.detail.active_cluster, None
+                if not (self.replicas and domain) or cluster == domain.group.here:
+                    return  # A graceful failover is under way.
+                with contextlib.suppress(DomainNotActive):
+                    delivered = letter, await self.replicas.deliver(cluster, domain, letter)
+                if delivered is None:
+                    return
             except Moved:
                 delivered = None
                 if self._peers:
@@ -148,15 +159,32 @@ class Courier:
         letter, stamp = delivery.letter, delivery.stamp
         origin = shard_of(letter.sender.domain_id, letter.sender.workflow_id, self._shards)
 
-        def transition(turn: Turn) -> str | Forward | None:
+        def check(turn: Turn) -> None:
             latest = self._stamps[origin] = max(self._stamps.get(origin, stamp), stamp)
             epoch = self._commits.epochs[cast(Entry, turn.workflow).shard]
             if stamp < latest or epoch != delivery.epoch:
                 raise Moved("The letter is out of date.")
+
+        return await self.take(domain, letter, check)
+
+    async def take(
+        self, domain: Domain, letter: Letter, check: Callable[[Turn], None] | None = None
+    ) -> str | None:
+        """One from another cluster has no `check`: it may come late, but takes effect once."""
+
+        def transition(turn: Turn) -> str | Forward | None:
+            if check is not None:
+                check(turn)
             return outbox.receive(turn, letter)
 
+        attribute, message = None, letter.message
+        if len(domain.sites) > 1:
+            attribute = outbox.attribute(domain, letter)
+            if self.replicas and outbox.is_for_a_run(letter):
+                await self.replicas.look_for(domain, message.workflow_id, message.run_id)
         while True:
             receiver = Target(domain, letter.message.workflow_id, letter.run_id, letter.request_key)
+            receiver.attribute = attribute
             taker = await self._runs.update(receiver, transition)
             if not isinstance(taker, Forward):
                 return taker

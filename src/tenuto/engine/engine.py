@@ -8,7 +8,8 @@ from typing import Any, cast
 
 from tenuto.cluster import calls
 from tenuto.cluster.peers import Peers
-from tenuto.core import deadlines, domains, leases
+from tenuto.core import deadlines, domains, leases, standby
+from tenuto.core.group import ALONE, Group
 from tenuto.core.run import RESET_POINTS, Run
 from tenuto.core.state import Message
 from tenuto.core.workflow import Turn
@@ -23,6 +24,7 @@ from tenuto.engine.gate import Gate
 from tenuto.engine.matching import Matching
 from tenuto.engine.parking import Parking
 from tenuto.engine.queries import Queries
+from tenuto.engine.replicas import Replicas
 from tenuto.engine.resets import Resets
 from tenuto.engine.runs import Runs, Target
 from tenuto.engine.scouts import Scouts
@@ -46,13 +48,20 @@ _ANNOUNCING = 6 * SECOND  # Longer than a lease, and than a node goes without re
 
 class Engine:
     def __init__(
-        self, store: Store, env: Env, settings: Settings | None = None, dial: Dial = http2.dial
+        self,
+        store: Store,
+        env: Env,
+        settings: Settings | None = None,
+        dial: Dial = http2.dial,
+        group: Group = ALONE,
     ) -> None:
-        settings = settings or Settings()
+        self.settings = settings = settings or Settings()
+        self.group = group
+        self.replicas: Replicas | None = None
         self.store = store
         self.env = env
-        self.domains = Domains(store, self._announce_domains)
         self.archives = Archives(settings.archives, env)
+        self.domains = Domains(store, group, self._announce_domains)
         self.parking = Parking(env)
         self.commits = Commits(store, env, settings, self)
         self.runs = Runs(store, env, self.domains, self.commits, self.parking)
@@ -92,8 +101,8 @@ class Engine:
         await self.domains.load()
         if self.domains.is_empty:
             with contextlib.suppress(DomainExists):
-                record = domains.register(domains.default_registration(), self.env.new_id())
-                await self.domains.register(record)
+                asked = domains.default_registration()
+                await self.domains.register(domains.register(asked, self.env.new_id(), self.group))
         self.spawn(self._wakeups.run())
         self.spawn(blob_sweep.run(self.store, self.env, self.commits))
 
@@ -164,6 +173,10 @@ class Engine:
             run, entry = turn.find(target.run_id), cast(Entry, turn.workflow)
             if run is not None:
                 entry.saved[run.run_id].wake_at = 0  # It is spent, so the commit must set another.
+                if self.replicas and turn.domain.is_replicated:
+                    is_needed = not run.open and self.replicas.needs(turn.domain, entry.key)
+                    if standby.wake(turn, run, is_needed=is_needed):
+                        return
                 deadlines.wake(turn, run, self._wakeups.resumed_at + RECONNECT_GRACE)
                 self.courier.post(entry.key, run.run_id, run.outbox)
                 for holder in filter(None, dict.fromkeys(turn.lapsed)):
@@ -182,6 +195,9 @@ class Engine:
         if run.live.lane is not None:
             listings.collect_lane(entry, run, writes)
             return
+        if run.parked and standby.is_waiting(entry):
+            listings.collect(entry, run, self.domains.search_kinds, writes)
+            return
         if not run.live.pause and (run.changed_items or (run.decision and run.decision.task.idle)):
             self.matching.offer(entry, run, writes)
         listings.collect(entry, run, self.domains.search_kinds, writes)
@@ -195,12 +211,21 @@ class Engine:
             if type(write) is PutRun:
                 self._wakeups.set(Wake(write.wake_at, write.run_id, *entry.key))
         self.parking.recheck(entry.key, entry)
+        if entry.record.timeline is not None and self.replicas:
+            self.replicas.committed(entry, writes)
+
+    def release_calls(self, domain_id: str) -> None:
+        """End the waits of a domain's polls and calls, since it has failed over."""
+        self.matching.dismiss_all(lambda queue, _: queue.startswith(domain_id))
+        self.parking.release_unless(lambda key: key[0] != domain_id)
 
     def lost(self, entries: Sequence[Entry]) -> None:
         self.matching.reload_soon()
         self._wakeups.reload_soon()
         for entry in entries:
             self.parking.release(entry.key)
+        if self.replicas:
+            self.replicas.lost(entries)
 
     def moved(self) -> None:
         def is_held(key: Key) -> bool:

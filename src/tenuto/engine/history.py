@@ -54,9 +54,10 @@ class Reader(Struct):
             raise CorruptHistory(f"Event {first_id} of branch {self.branches[-1][1]} is missing.")
         return b"".join(pieces), next_id
 
-    async def events(self, end_id: int) -> AsyncIterator[Sequence[pb.HistoryEvent]]:
+    async def events(
+        self, end_id: int, next_id: int = 1
+    ) -> AsyncIterator[Sequence[pb.HistoryEvent]]:
         """Every event before `end_id`, a page at a time, with a turn for others in between."""
-        next_id = 1
         while next_id < end_id:
             data, next_id = await self.page(next_id, end_id)
             yield pb.History.FromString(data).events

@@ -4,7 +4,7 @@ from typing import Any
 
 from tenuto.core import describe, search_attributes, troubles
 from tenuto.core.run import SEARCH_ATTRIBUTES, Run
-from tenuto.engine.cache import Entry
+from tenuto.engine.cache import Entry, Key
 from tenuto.search import attributes
 from tenuto.search.attributes import Kinds
 from tenuto.store.protocol import ClearAttributes, Listing, PutAttribute, UpdateListing, Write
@@ -21,12 +21,20 @@ def _nanos(micros: int) -> int:
 
 def collect(entry: Entry, run: Run, kinds: Kinds, writes: list[Write]) -> None:
     """Add the rows of a run that is new, has begun or closed, or has other attributes or parent."""
-    facts, saved, summary = run.facts, entry.saved[run.run_id], run.summary
+    saved, summary = entry.saved[run.run_id], run.summary
     status, marks, before = describe.execution_status(run), troubles.kinds(run), saved.listed
     new_attributes = SEARCH_ATTRIBUTES in run.changed_parts or marks != before[2]
     if status == before[0] and run.live.adopter == before[1] and not new_attributes:
         return
     saved.listed, run.summary = (status, run.live.adopter, marks), None
+    add(entry.key, run, summary, kinds if new_attributes else None, writes)
+
+
+def add(
+    key: Key, run: Run, summary: bytes | None, kinds: Kinds | None, writes: list[Write]
+) -> None:
+    """A new run has a summary. Without `kinds`, its attributes stay as they are."""
+    facts = run.facts
     start_time = _nanos(facts.reset_at or facts.started_at)
     # Queries count both statuses from 0, where the API's enums count from 1.
     changing = UpdateListing(
@@ -34,13 +42,13 @@ def collect(entry: Entry, run: Run, kinds: Kinds, writes: list[Write]) -> None:
         _nanos(run.now),
         _nanos(facts.closed_at) if facts.status else None,
         facts.status - 1 if facts.status else None,
-        status - 1,
+        describe.execution_status(run) - 1,
         facts.next_event_id - 1 if facts.status else None,
         _details(run),
     )
     if summary is None:
         writes.append(changing)
-        if new_attributes:
+        if kinds is not None:
             writes.append(ClearAttributes(run.run_id))
     else:
         info = pb.WorkflowExecutionInfo.FromString(summary) if summary else _PLAIN
@@ -48,7 +56,7 @@ def collect(entry: Entry, run: Run, kinds: Kinds, writes: list[Write]) -> None:
         writes.append(
             Listing(
                 *changing,
-                *entry.key,
+                *key,
                 facts.workflow_type,
                 facts.task_list,
                 info.cron_schedule or None,
@@ -59,10 +67,10 @@ def collect(entry: Entry, run: Run, kinds: Kinds, writes: list[Write]) -> None:
                 summary,
             )
         )
-    if new_attributes:
+    if kinds is not None:
         for name, data in search_attributes.shown(run).indexed_fields.items():
             writes += [
-                PutAttribute(run.run_id, name, value, entry.key[0], start_time)
+                PutAttribute(run.run_id, name, value, key[0], start_time)
                 for value in attributes.values(kinds[name], data.data)
             ]
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from tenuto.cluster import calls
-from tenuto.core import activities, decisions
+from tenuto.core import activities, decisions, standby
 from tenuto.core.run import Run
 from tenuto.core.state import Activity, Task, Ticket
 from tenuto.core.workflow import Turn
@@ -222,12 +222,15 @@ class Matching:
 
     def dismiss_link(self, holder: str) -> None:
         """Its worker has gone quiet, so its polls would only take tasks to lose them again."""
+        self.dismiss_all(lambda _, poll: poll.holder == holder)
+
+    def dismiss_all(self, is_meant: Callable[[str, Poll], bool]) -> None:
         self.dismissals += 1
-        lists = self.lists.values()
-        for poll in [p for each in lists for polls in each.polls.values() for p in polls]:
-            if poll.holder == holder:
-                poll.withdraw()
-                resolve(poll.woken, None)
+        for task_list in self.lists.values():
+            for poll in [each for polls in task_list.polls.values() for each in polls]:
+                if is_meant(task_list.queue, poll):
+                    poll.withdraw()
+                    resolve(poll.woken, None)
 
     def abandon(self, queue: str) -> bool:
         """Unless a sticky list is still polled here, its decisions go to their normal lists."""
@@ -396,7 +399,11 @@ class Matching:
                 await loaded.lock.wait()
             entry = loaded
             turn = self._runs.turn(entry)
-            run = turn.find(row.run_id)
+            if turn.domain.is_replicated:
+                standby.enter(turn)
+                if entry.altered:  # Which has taken its tasks out of their backlogs.
+                    self._commits.durable(entry)
+            run = turn.find(row.run_id) if turn.active_in is None else None
             task = _task(run, row.item_id) if run else None
             if run is None or task is None or task.ticket != Ticket(row.queue, row.position):
                 return

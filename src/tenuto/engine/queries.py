@@ -91,7 +91,7 @@ class Queries:
 
     async def _ride(self, target: Target, query: _Query, deadline: int) -> None:
         def board(turn: Turn) -> bool:
-            run = turn.run(target.run_id)
+            run = turn.to_change(target.run_id) or turn.run(target.run_id)
             if (decision := run.decision) is None or query.carried:
                 return False
             if why := _held_up(run):
@@ -176,13 +176,14 @@ class Queries:
         )
         end = facts.next_event_id
         sticky = queue_name(turn.domain.id, "decision", live.sticky_list)
-        if live.sticky_list and self._matching.is_alive(sticky, turn.now):
+        if live.sticky_list and not run.parked and self._matching.is_alive(sticky, turn.now):
             return (
                 sticky,
                 decisions.Started(task, PageToken(run.run_id, end, end)),
                 live.sticky_timeout,
             )
-        decisions.unstick(run)
+        if turn.active_in is None:
+            decisions.unstick(run)
         normal = queue_name(turn.domain.id, "decision", facts.task_list)
         return normal, decisions.Started(task, PageToken(run.run_id, 1, end)), 0
 

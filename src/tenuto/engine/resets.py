@@ -54,7 +54,7 @@ class Resets:
             if earlier := await runs.update(current, settled):
                 return earlier
             base.holds_lock = True
-            fork = await self._read(base, Fork, request)
+            fork = await self.read(base, Fork, request)
 
             def transition(turn: Turn) -> str:
                 if turn.workflow is not entry:
@@ -64,9 +64,9 @@ class Resets:
             return await runs.update(current, transition)
 
     async def preview(self, base: Target, request: _Request) -> list[Repeat]:
-        return list((await self._read(base, Preview, request)).repeats.values())
+        return list((await self.read(base, Preview, request)).repeats.values())
 
-    async def _read(self, target: Target, kind: type[F], request: _Request) -> F:
+    async def read(self, target: Target, kind: type[F], request: _Request) -> F:
         runs = self._runs
         fork = await runs.update(
             target, lambda turn: kind(self._env.new_id(), turn.run(target.run_id), request)

@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
+from tenuto.core import standby
 from tenuto.core.domains import Domain
 from tenuto.core.events import Congested
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
-from tenuto.engine.cache import Entry, Key
+from tenuto.engine.cache import NO_RUN, Entry, Key
 from tenuto.engine.commits import Commits
 from tenuto.engine.domains import Domains
 from tenuto.engine.history import Reader
@@ -35,6 +37,7 @@ class Target(Record):
     request_key: str = ""
     holds_lock: bool = False
     is_fenced: bool = False  # Whether its call has waited for a commit of this workflow id.
+    attribute: str | None = None  # The cluster attribute of a run that it may start.
 
 
 def commit_failed() -> Unavailable:
@@ -88,7 +91,15 @@ class Runs:
             domain = self._domains.by_id[key[0]]  # The target's may be from before a change.
             turn = Turn(entry, domain, self._env, self._domains)
             try:
-                result = transition(turn, *args, **kwargs)
+                if domain.is_replicated:
+                    standby.enter(turn, target.attribute)
+                if turn.active_in is None:
+                    result = transition(turn, *args, **kwargs)
+                else:
+                    result = standby.guarded(turn, partial(transition, turn, *args, **kwargs))
+            except standby.Trespass:
+                self._commits.abandon([entry])
+                raise turn.not_active() from None
             except Congested as full:
                 give_up_at = give_up_at or turn.now + _PATIENCE
                 await self._wait_for_room(entry, entry.runs[full.run_id], give_up_at - turn.now)
@@ -137,6 +148,47 @@ class Runs:
             raise commit_failed()
         if (waiter := self._commits.durable(entry, is_fenced=False)) and not await waiter:
             raise commit_failed()
+
+    async def record(self, key: Key, *, holds_lock: bool = False) -> Entry:
+        """The entry, with or without its runs. It is good until the caller next awaits."""
+        while (entry := await self._cache.load(key, NO_RUN)).lock is not None and not holds_lock:
+            await entry.lock.wait()
+        return entry
+
+    async def replica(self, key: Key, *, holds_lock: bool = False) -> Entry:
+        """Like `record`, with a timeline."""
+        entry = await self.record(key, holds_lock=holds_lock)
+        if entry.record.timeline is None:
+            standby.begin(self._domains.by_id[key[0]], entry)
+        return entry
+
+    @contextlib.asynccontextmanager
+    async def rewriting(self, entry: Entry) -> AsyncIterator[None]:
+        """For a block that replaces runs' rows, and never awaits. None is read until they land."""
+        lock = entry.rewriting = entry.rewriting or asyncio.Lock()
+        entry.pins += 1
+        try:
+            await lock.acquire()
+        finally:
+            entry.pins -= 1
+        landing = None
+        try:
+            if entry.dropped or entry.spoiled or entry.parting:
+                raise commit_failed()
+            try:
+                yield
+            except Exception:
+                self._commits.abandon([entry])
+                raise
+            landing = self._commits.durable(entry, is_fenced=False)
+        finally:
+            if landing is None:
+                lock.release()
+            else:
+                landing.add_done_callback(lambda _: lock.release())
+        if landing is not None and not await asyncio.shield(landing):
+            raise commit_failed()
+        self._parking.release(entry.key)
 
     async def _wait_for_room(self, entry: Entry, run: Run, patience: int) -> None:
         if patience <= 0 or self._parking.closed:

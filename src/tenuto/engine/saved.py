@@ -11,7 +11,7 @@ import msgspec
 from google.protobuf.message import DecodeError
 
 from tenuto.core import deadlines, describe, troubles
-from tenuto.core.run import Run
+from tenuto.core.run import PARKED, Run
 from tenuto.core.state import Head, Item
 from tenuto.store.protocol import Chunk, DeletePart, PutPart, Write
 from tenuto.wire import pb
@@ -177,9 +177,19 @@ def readable(parts: dict[str, bytes]) -> dict[str, bytes]:
     return found | {f"{_BUFFER}{n}": buffer[old] for n, old in enumerate(sorted(buffer))}
 
 
+def as_replica(data: bytes) -> tuple[Head, bytes]:
+    """Another cluster's row of a run. Each cluster archives for itself."""
+    head = decode_head(data)
+    if head.live.archived or head.live.archiving:
+        head.live.archived = head.live.archiving = 0
+        return head, encode(head)
+    return head, data
+
+
 def restore(run_id: str, wake_at: int, head: Head, parts: dict[str, bytes]) -> tuple[Run, Saved]:
     run, saved = Run(run_id, head.facts, head.live), Saved(wake_at)
     run.decision, saved.inline, run.was_loaded = head.decision, head.items, True
+    run.parked = wake_at if PARKED <= wake_at < 2 * PARKED else 0
     while data := parts.pop(f"{_BUFFER}{saved.buffer_parts}", None):
         run.buffer += pb.History.FromString(data).events
         saved.buffer_parts += 1

@@ -8,9 +8,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tenuto.api.service import Api, InProcessChannel, OnlyPeers
+from tenuto.core.group import ALONE, Group
 from tenuto.engine.engine import Engine
 from tenuto.engine.settings import Settings
 from tenuto.env import Clock, Env
+from tenuto.replication import identity
+from tenuto.replication.replicator import Replicator
 from tenuto.store import folder_beside, open_store
 from tenuto.store.protocol import Store
 from tenuto.system.host import System
@@ -100,6 +103,7 @@ async def run_node(
     ui: Ui | None = None,
     search_index: str | None = None,
     network: Network | None = None,
+    group: Group = ALONE,
 ) -> AsyncIterator[Node]:
     """Serve for the length of the block. A store given by its URL is opened and closed here."""
     network = network or Network()
@@ -114,9 +118,15 @@ async def run_node(
             settings = replace(settings, archives=archives)
             store = await open_store(store, env, search_index)
             stack.push_async_callback(store.close)
-        engine = Engine(store, env, settings, network.dial)
+        engine = Engine(store, env, settings, network.dial, group)
+        replicator = Replicator(engine, network.dial) if group.others else None
+        if replicator:
+            stack.push_async_callback(replicator.remotes.close)
         stack.push_async_callback(engine.stop)
+        await identity.check(store, group)
         await engine.start()
+        if replicator:
+            replicator.start()
         channel, address = InProcessChannel(engine), None
         if listen or engine.steward:
             server = network.server(Api(engine) if listen else OnlyPeers(engine), env.clock)

@@ -15,7 +15,7 @@ from tenuto.blobs import BlobError, Blobs
 from tenuto.env import Env
 from tenuto.sdk.payloads import PayloadError
 from tenuto.wire import limits, methods
-from tenuto.wire.errors import ApiError
+from tenuto.wire.errors import ApiError, BadRequest
 from tenuto.wire.messages import BlobChunk, BlobName
 from tenuto.wire.references import MARK
 
@@ -68,9 +68,16 @@ class ServerBlobs:
             return self._call(methods.PUT_BLOB, BlobChunk(self._domain, digest, index, chunk))
 
         name = BlobName(self._domain, digest, len(data))
-        if not await self._call(methods.RENEW_BLOB, name):
+        for tries_left in (2, 1, 0):
+            if await self._call(methods.RENEW_BLOB, name):
+                return
             await _in_turns(send, range(-(-len(data) // _CHUNK)))
-            await self._call(methods.SEAL_BLOB, name)
+            try:
+                await self._call(methods.SEAL_BLOB, name)
+                return
+            except BadRequest:  # After a failover, some chunks are in the other cluster.
+                if not tries_left:
+                    raise
 
     async def get(self, digest: str, size: int) -> bytes:
         chunks = [b""] * -(-size // _CHUNK)

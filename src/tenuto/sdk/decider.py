@@ -174,7 +174,7 @@ class Decider:
     def _usable(self, replay: Replay | None, task: DecisionTask, local: LocalActivities) -> Replay:
         """The run in memory, if the server accepted its last decision; otherwise a new one."""
         if replay is not None:
-            if replay.decided_id == task.previous_started_id and not replay.execution.spoiled:
+            if replay.precedes(task) and not replay.execution.spoiled:
                 return replay
             local.stop()
             replay.execution.close()
@@ -200,9 +200,12 @@ class Decider:
         else:
             replay.feed(events, last_id)
         if replay.event_id < last_id and (token or not replay.event_id or task.started_id):
-            pages = histories.pages(self._client, task.workflow_id, task.run_id, token)
+            pages = histories.pages(
+                self._client, task.workflow_id, task.run_id, token, is_strong=task.query is None
+            )
             async with contextlib.aclosing(pages):
                 async for page in pages:
+                    histories.check_branch(task, page)
                     if codec.may_be_sealed(page.SerializeToString()):
                         await histories.feed(replay, codec, page.events, last_id)
                     else:

@@ -1,12 +1,15 @@
 """Reads a run's history, and hands it to a replay with its payloads opened."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING
 
 from tenuto.sdk.codec import Codec
 from tenuto.sdk.replay import Replay
 from tenuto.wire import methods, pb
+from tenuto.wire.errors import NotFound
+from tenuto.wire.messages import DecisionTask
 
 if TYPE_CHECKING:
     from tenuto.sdk.client import Client
@@ -15,19 +18,28 @@ _FETCHES_AT_ONCE = 4
 
 
 async def pages(
-    client: "Client", workflow_id: str, run_id: str, token: bytes = b""
+    client: "Client", workflow_id: str, run_id: str, token: bytes = b"", *, is_strong: bool = False
 ) -> AsyncGenerator[pb.History, None]:
+    """A strong read is never served by a replica."""
     while True:
         await asyncio.sleep(0)  # Leases are renewed during a long replay, also in process.
         request = pb.GetWorkflowExecutionHistoryRequest(
             domain=client.domain,
             workflow_execution=pb.WorkflowExecution(workflow_id=workflow_id, run_id=run_id),
             next_page_token=token,
+            query_consistency_level=pb.QUERY_CONSISTENCY_LEVEL_STRONG if is_strong else None,
         )
         page = await client.call(methods.HISTORY, request, patience=None)
         yield page.history
         if not (token := page.next_page_token):
             return
+
+
+def check_branch(task: DecisionTask, page: pb.History) -> None:
+    """Its last events speak for all before them. Two may be those of a transient decision."""
+    covered = (event for event in reversed(page.events) if event.event_id <= task.started_id)
+    if not all(task.is_on_branch(e.event_id, e.version) for e in itertools.islice(covered, 3)):
+        raise NotFound("The decision task is of a branch that has lost.")
 
 
 async def feed(

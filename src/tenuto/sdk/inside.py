@@ -189,7 +189,7 @@ async def continue_as_new(
     """
     execution = current("continue_as_new")
     Workflow.expect(workflow)
-    workflow.settings.refuse("the next run", "lane")
+    workflow.settings.refuse("the next run", "lane", "cluster_attribute")
     if workflow.first_signal or workflow.id not in ("", execution.workflow_id):
         raise ValueError("The next run keeps the workflow's id, and cannot start with a signal.")
     execution.handling.drain()

@@ -9,6 +9,7 @@ from tenuto.sdk.commands import Call, Local, Schedule, Send, subject_of
 from tenuto.sdk.execution import Execution
 from tenuto.sdk.failures import TIMED_OUT, Report
 from tenuto.wire import pb
+from tenuto.wire.messages import DecisionTask
 from tenuto.wire.values import instant, recast
 
 SIDE_EFFECT, VERSION, LONG_HISTORY = "SideEffect", "Version", "HistoryIsLong"
@@ -36,6 +37,7 @@ class Replay:
         self.execution = execution
         self.event_id = 0
         self.decided_id = 0  # The started event of the last decision that the code made.
+        self._decided_version = 0
         self.signal_count = 0
         self.fetched = 0  # Bytes from blobs, which the code may be holding.
         self.sent = 0  # How many commands that decision had.
@@ -101,10 +103,14 @@ class Replay:
         self.execution.recorded, self.execution.replaying = None, False
         self._decide()
 
+    def precedes(self, task: DecisionTask) -> bool:
+        is_last = self.decided_id == task.previous_started_id
+        return is_last and task.is_on_branch(self.decided_id, self._decided_version)
+
     def _decide(self) -> None:
         started, self._started = self._started, None
         if started is not None:
-            self.decided_id = started.event_id
+            self.decided_id, self._decided_version = started.event_id, started.version
             self.execution.now = instant(started.event_time)
             self._deliver()
 

@@ -96,7 +96,9 @@ class Schedule:
         Workflow.expect(workflow)
         if not isinstance(cron, Cron):
             raise TypeError(f"Say when with a Cron, as in tenuto.Cron({cron!r}).")
-        workflow.settings.refuse("a schedule", "delay", "cron", "reuse", "lane")
+        workflow.settings.refuse(
+            "a schedule", "delay", "cron", "reuse", "lane", "cluster_attribute"
+        )
         if workflow.first_signal:
             raise ValueError("A schedule cannot start a workflow with a signal.")
         start = recast(

@@ -22,7 +22,7 @@ from tenuto.sdk.handling import SESSION_SIGNAL
 from tenuto.sdk.retry import Retry, micros
 from tenuto.wire import reserved
 
-OPEN, CLOSE = "internalSessionCreationActivity", "internalSessionCompletionActivity"
+OPEN, CLOSE = reserved.SESSION_CREATION, "internalSessionCompletionActivity"
 HEADER = f"{reserved.HEADER_PREFIX}session"
 
 _FINAL = ("Panic", "Generic", "Timeout START_TO_CLOSE", "Timeout HEARTBEAT")

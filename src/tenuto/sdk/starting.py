@@ -56,6 +56,9 @@ class StartOptions(TypedDict, total=False):
     lane: Lane | str | None
     """Share a limit with the other runs that are started under its key. A key alone is serial."""
 
+    cluster_attribute: str
+    """In an active-active domain, as "region.west". A child has its parent's by default."""
+
     on_parent_close: OnParentClose
     """What happens to a child that is still open then. By default it is asked to cancel."""
 
@@ -81,8 +84,11 @@ class Settings:
     search_attributes: _Fields = ()
     lane: Lane | None = None
     on_parent_close: OnParentClose = "cancel"
+    cluster_attribute: str = ""
 
     def __post_init__(self) -> None:
+        if self.cluster_attribute and not all(str(self.cluster_attribute).partition(".")):
+            raise ValueError('A cluster attribute is a scope and a name, as in "region.west".')
         choice("reuse", self.reuse, Reuse)
         choice("on_parent_close", self.on_parent_close, OnParentClose)
         if self.lane is not None and not (isinstance(self.lane, Lane) and self.lane.key):
@@ -124,6 +130,9 @@ def _template(name: str, settings: Settings, task_list: str) -> bytes:
         delay_start=duration(delay) if delay else None,
         cron_schedule=settings.cron,
     )
+    if settings.cluster_attribute:
+        attribute = made.active_cluster_selection_policy.cluster_attribute
+        attribute.scope, _, attribute.name = settings.cluster_attribute.partition(".")
     if settings.lane:
         made.header.fields[lanes.HEADER].data = settings.lane.json
     for key, data in settings.memo:

@@ -111,6 +111,14 @@ class DecisionRejected(ApiError):
     code = Code.FAILED_PRECONDITION
 
 
+class DomainNotActive(ApiError):
+    """Another cluster has to serve the call. It has had no effect here."""
+
+    code = Code.FAILED_PRECONDITION
+    detail_type = pb.DomainNotActiveError
+    detail: pb.DomainNotActiveError
+
+
 class Unimplemented(ApiError):
     code = Code.UNIMPLEMENTED
 
@@ -143,6 +151,17 @@ class DeadlineExceeded(ApiError):
 
 def busy(what: str) -> ServiceBusy:
     return ServiceBusy(f"The server has too {what}. Send the request again in a moment.")
+
+
+def not_active(domain: str, here: str, active: str) -> DomainNotActive:
+    """In Cadence's words, which its tools show as they are."""
+    return DomainNotActive(
+        f"Domain: {domain} is active in cluster: {active}, "
+        f"while current cluster {here} is a standby cluster."
+        if active != here
+        else f"Domain: {domain} is failing over to cluster {here}, which is not yet active.",
+        pb.DomainNotActiveError(domain=domain, current_cluster=here, active_cluster=active),
+    )
 
 
 def client_closed() -> BadRequest:

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import urllib.parse
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from google.rpc.status_pb2 import Status
@@ -129,9 +129,12 @@ class LinkChannel:
         env: Env,
         dial: Dial = http2.dial,
         metadata: Callable[[str], Mapping[str, str]] = lambda link_id: {},
+        *,
+        is_watched: bool = False,
     ) -> None:
         self._addresses = deque(split_addresses(address))
         self._has_many = len(self._addresses) > 1
+        self._is_watched = is_watched or self._has_many
         if self._has_many:
             env.random.shuffle(self._addresses)
         self._env = env
@@ -161,6 +164,18 @@ class LinkChannel:
     def on_reconnect(self, callback: Callable[[str], None]) -> Callable[[], None]:
         self._listeners.append(callback)
         return lambda: self._listeners.remove(callback)
+
+    @property
+    def address(self) -> str:
+        """The one that it last dialled."""
+        return self._addresses[0]
+
+    @property
+    def addresses(self) -> list[str]:
+        return list(self._addresses)
+
+    def keep_to(self, addresses: Sequence[str]) -> None:
+        self._addresses = deque(addresses)
 
     def hang_up(self) -> None:
         """Fail the calls that are open. The next one dials again."""
@@ -198,7 +213,7 @@ class LinkChannel:
         else:
             return failure
         new.reader = asyncio.create_task(new.read(stream))
-        if self._has_many:
+        if self._is_watched:
             new.watch(self._env)
         lost, self._link = self._link, new
         if lost:

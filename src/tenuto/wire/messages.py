@@ -31,6 +31,7 @@ class Poll(Record):
     rate: Annotated[float, Meta(ge=0)] | None = None
     kind: Annotated[int, Meta(ge=0, le=3)] = 0  # A `TaskListKind`.
     is_first: bool = False  # Of this worker, whose code may be what blocked runs are waiting for.
+    can_move: bool = False  # To another cluster, so that a passive one need not hold it.
 
 
 class StopPolling(Record):
@@ -62,6 +63,12 @@ class DecisionTask(Record):
     next_page: bytes = b""
     query: Question | None = None
     queries: dict[str, Question] = {}
+    versions: list[tuple[int, int]] = []  # (first event id, failover version), once one is above 0
+
+    def is_on_branch(self, event_id: int, version: int) -> bool:
+        """After a forced failover, another branch of the run may have an event with the same id."""
+        ours = next((v for first, v in reversed(self.versions) if first <= event_id), 0)
+        return ours == max(version, 0)
 
 
 class ActivityTask(Record):

@@ -8,7 +8,7 @@ import msgspec
 from google.protobuf.message import DecodeError, Message
 
 from tenuto.env import SECOND
-from tenuto.wire import attention, lanes, messages, pb, scans
+from tenuto.wire import attention, lanes, messages, pb, replication, scans
 from tenuto.wire.errors import BadRequest
 
 T = TypeVar("T")
@@ -117,6 +117,16 @@ PREVIEW_RESET: Method[pb.ResetWorkflowExecutionRequest, list[messages.Repeat]] =
 NODES: Method[messages.Empty, list[messages.NodeInfo]] = _ours(
     "Nodes", messages.Empty, list[messages.NodeInfo]
 )
+REPLICATION: Method[messages.Empty, replication.Replication] = _ours(
+    "Replication", messages.Empty, replication.Replication
+)
+DEAD_LETTERS: Method[replication.AskDeadLetters, list[replication.DeadLetter]] = _ours(
+    "DeadLetters", replication.AskDeadLetters, list[replication.DeadLetter]
+)
+SETTLE_DEAD_LETTER: Method[replication.SettleDeadLetter, messages.Empty] = _ours(
+    "SettleDeadLetter", replication.SettleDeadLetter, messages.Empty
+)
+WHERE: Method[str, replication.Where] = _ours("Where", str, replication.Where)
 PAUSE: Method[attention.Pause, messages.Empty] = _ours("Pause", attention.Pause, messages.Empty)
 ATTENTION: Method[attention.AskAttention, attention.Attention] = _ours(
     "Attention", attention.AskAttention, attention.Attention

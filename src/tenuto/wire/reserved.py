@@ -16,6 +16,9 @@ BEHIND = "tenuto-behind"
 ARCHIVED = "tenuto-archived"
 """In the partition config of a description that comes from an archive."""
 
+SESSION_CREATION = "internalSessionCreationActivity"
+"""The activity that runs for as long as its session does, as Go names it."""
+
 UPDATE = "Update:"
 """A signal that carries an update, and the query that validates it. See `update_signal`."""
 

@@ -21,7 +21,11 @@ class Caller:
     is_peer: bool = False
     """Whether another node makes the call, which is then not forwarded again."""
 
+    is_forwarded: bool = False
+    """Whether another cluster makes the call, which then goes to no third."""
+
     took_tasks: bool = False
+    can_move: bool = False  # Its polls follow their domain to other clusters.
 
 
 class Service(Protocol):

@@ -111,6 +111,8 @@ async def problems(look: Look, names: Collection[str] = ()) -> dict[Invariant, s
     found = {}
     if look.exists or look.subject.kind != "run":
         for invariant in chosen(names, look.subject.kind):
+            if invariant.of_active_runs and look.run and look.run.parked:
+                continue
             if lines := [line async for line in invariant.check(look)]:
                 more = [f"And {len(lines) - _SHOWN} more."] * (len(lines) > _SHOWN)
                 found[invariant] = " ".join(lines[:_SHOWN] + more)

@@ -84,11 +84,11 @@ class Audit:
     def end_id(self) -> int:
         return self.run.facts.next_event_id
 
-    async def catch_up(self, least_end: int) -> None:
-        """Read all that the store has beyond what has been read."""
+    async def catch_up(self, least_end: int, *, is_cut: bool = False) -> None:
+        """Read all that the store has beyond what has been read or, if it `is_cut`, no further."""
         try:
-            while self.branches and (self.run.open or self.end_id < least_end):
-                if not await self._read_page():
+            while self.branches and ((self.run.open and not is_cut) or self.end_id < least_end):
+                if not await self._read_page(least_end if is_cut else self.end_id + _FAR):
                     break
             if self.end_id < max(least_end, self.branches[-1][0] + 1 if self.branches else 2):
                 self.lost = f"Event {self.end_id} of its history is missing."
@@ -97,10 +97,10 @@ class Audit:
         except UNREADABLE:
             self.lost = f"Its history cannot be read from event {self.end_id} on."
 
-    async def _read_page(self) -> bool:
+    async def _read_page(self, until: int) -> bool:
         store, end_id = self._store, self.end_id
         try:
-            data, _ = await Reader(store, self.branches, (), 0).page(end_id, end_id + _FAR)
+            data, _ = await Reader(store, self.branches, (), 0).page(end_id, until)
         except events.CorruptHistory:
             later = await chunks_from(store, self.branches[-1][1], end_id)
             if later and later[0].first_id > end_id:

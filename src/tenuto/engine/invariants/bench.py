@@ -5,8 +5,11 @@ import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from msgspec.structs import replace
+
+from tenuto.core import standby
 from tenuto.core.run import Run
-from tenuto.core.state import Head, WorkflowRecord
+from tenuto.core.state import Head, Origin, WorkflowRecord
 from tenuto.core.workflow import Turn
 from tenuto.engine import kept, saved
 from tenuto.engine.cache import Entry
@@ -63,8 +66,15 @@ class Bench:
         await look.read_record()
         record = await self._recounted() if recount or look.record is None else look.record
         await self.engine.runs.flush(entry)
-        entry.record, entry.loaded, entry.dirty, entry.amend = record, True, True, amend
+        entry.record, entry.loaded = record, True
+        if domain.is_replicated and not look.is_lane and look.subject.kind != "task":
+            if not (site := standby.site(domain, entry)).is_here:
+                raise CannotFix(f"It is a replica, which only {site.cluster} may change.")
+            entry.version = site.version
+            (record.timeline or standby.begin(domain, entry)).origin = Origin.ALTERED
+        entry.dirty, entry.amend = True, amend
         turn = self.engine.runs.turn(entry, domain)
+        turn.version = entry.version if record.timeline else turn.version
         if look.run is not None:
             entry.runs[look.run_id], entry.saved[look.run_id] = look.run, look.saved
             turn.find(look.run_id)
@@ -91,7 +101,9 @@ class Bench:
             count, resets = count + 1, max(resets, head.live.generation if head else 0)
         shared = Counter(old.shared_branches) | (users - Counter(set(users)))
         runs = count and max(count, old.runs)
-        return WorkflowRecord(best[-1], runs, resets, old.requests, old.spilled, dict(shared))
+        return replace(
+            old, current=best[-1], runs=runs, resets=resets, shared_branches=dict(shared)
+        )
 
     async def _runs(self) -> AsyncIterator[tuple[str, Head | None]]:
         look, query = self.look, Query(Test("WorkflowID", "=", (self.look.key[1],)))

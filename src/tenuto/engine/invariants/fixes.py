@@ -35,7 +35,9 @@ async def domain(bench: Bench) -> str:
         return await remove(bench)
     request = domains.default_registration()
     request.name = f"recovered-{domain_id}"
-    await known.register(domains.deprecate(domains.register(request, domain_id)))
+    await known.register(
+        domains.deprecate(domains.register(request, domain_id, bench.engine.group))
+    )
     return f"Its domain has a record again, as {request.name}, and is deprecated."
 
 
@@ -60,6 +62,8 @@ async def pointee(bench: Bench) -> str:
 
 async def rebuild(bench: Bench) -> str:
     look = bench.look
+    if look.head is None and not look.is_lane and bench.target.domain.is_replicated:
+        raise CannotFix("Only its state says which branches a replicated run reads. Fail over.")
     look.audit = Audit(look.store, look.key[0], look.run_id, [])
     await look.read_history()
     if look.is_lane or (look.audit.lost and not look.exists):
@@ -93,7 +97,7 @@ async def remove(bench: Bench) -> str:
     await bench.save_copy()
     if look.run is None or look.is_lane:
         return await _erase(bench)
-    run, unsendable = look.run, await _unsendable(bench)
+    run, unsendable, replicas = look.run, await _unsendable(bench), bench.engine.replicas
 
     def terminate(turn: Turn) -> None:
         for message in unsendable:
@@ -105,6 +109,8 @@ async def remove(bench: Bench) -> str:
         if closed := turn.find(target.run_id):
             if closed.outbox:
                 raise CannotFix("It is closed, but its last messages have not been taken yet.")
+            if replicas and turn.domain.is_replicated and replicas.needs(turn.domain, look.key):
+                raise CannotFix("It is closed, but the other clusters have yet to hear of that.")
             turn.workflow.delete(closed)
 
     async def finish() -> None:

@@ -81,6 +81,8 @@ async def holders(look: Look) -> Problems:
         return
     if keeper.live.lane and not keeper.items and not keeper.live.lane.wake_at:
         yield "The lane is empty, but was left behind."
+    if (domain := look.source.domains.get(look.key[0])) and domain.is_replicated:
+        return  # It asks its holders by itself, since they may have ended in another cluster.
     left, untold = await strays(look, keeper)
     if left and (later := await look.source.run(look.key, look.run_id)):  # A busy lane moves on.
         for each in left:

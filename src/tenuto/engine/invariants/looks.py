@@ -113,6 +113,8 @@ class Look:
                 self.head = head = saved.decode_head(row[1])
                 parts = await self.store.parts(self.run_id) if head.has_parts else {}
                 self.run, self.saved = saved.restore(self.run_id, row[0], head, parts)
+                if not (self.record and self.record.timeline):
+                    self.run.parked = 0
 
     async def read_history(self) -> None:
         if self.is_lane:
@@ -121,6 +123,13 @@ class Look:
         with contextlib.suppress(*UNREADABLE):
             branches = branches or await trace(self.store, self.run_id)
         audit = self.audit
-        if audit.lost or (audit.run.run_id, audit.branches) != (self.run_id, branches):
+        # A replica's branch may go on where its run does not: ahead of it, or in a lost timeline.
+        is_cut = bool(self.head and self.record and self.record.timeline)
+        end_id = self.head.facts.next_event_id if self.head else 0
+        if (
+            audit.lost
+            or (is_cut and audit.end_id > end_id)
+            or (audit.run.run_id, audit.branches) != (self.run_id, branches)
+        ):
             self.audit = Audit(self.store, self.key[0], self.run_id, branches)
-        await self.audit.catch_up(self.head.facts.next_event_id if self.head else 0)
+        await self.audit.catch_up(end_id, is_cut=is_cut)

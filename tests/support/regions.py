@@ -1,0 +1,154 @@
+"""Clusters in one process, each on a store of its own, with real links and one virtual clock."""
+
+import asyncio
+import contextlib
+import functools
+import random
+
+from support.clock import VirtualClock, settle
+from support.cluster import Cluster, _Port
+from support.decisions import seconds
+from support.invariants import check_store, stored_runs
+from support.server import Server
+from tenuto.api.service import Api
+from tenuto.core.group import Group, Member
+from tenuto.env import Env
+from tenuto.node.node import Listen, Network, run_node
+from tenuto.store.protocol import Queued
+from tenuto.store.sqlite import SqliteStore
+
+NAMES = ("a", "b", "c")
+
+
+class Region(Server):
+    """Its calls are on the domain `shop`."""
+
+    domain = "shop"
+
+    def __init__(self, regions, name, port):
+        self.name, self.port, self._regions = name, port, regions
+        self.clock = regions.clock
+        self.env = Env(self.clock, random.Random(port))
+        self.store = self.raw = SqliteStore(":memory:", self.env)
+        self._running = contextlib.AsyncExitStack()
+
+    async def __aenter__(self):
+        regions = self._regions
+        network = Network(
+            functools.partial(regions.dial, self.name), lambda api, _: _Port(regions.ports, api)
+        )
+        listen, group = Listen("127.0.0.1", self.port), regions.group(self.name)
+        node = run_node(
+            self.store, self.env, listen, regions.settings, network=network, group=group
+        )
+        self.node = await self._running.enter_async_context(node)
+        self.engine, self.api = self.node.engine, Api(self.node.engine)
+        return self
+
+    async def stop(self):
+        await self._running.aclose()
+
+    def begin(self, name, /, **fields):
+        return asyncio.ensure_future(super().call(name, **fields))
+
+    async def call(self, name, /, **fields):
+        """The clock moves while it waits for another cluster."""
+        calling = self.begin(name, **fields)
+        await settle()
+        for _ in range(1000):
+            if not calling.done():
+                await self.clock.advance(0.005)
+        return calling.result()
+
+    async def fail_over(self, to="", timeout=None, **attributes):
+        fields = {"domain_active_cluster_name": to or None, "failover_timeout": seconds(timeout)}
+        if attributes:
+            fields["active_clusters"] = active(**attributes)
+        return (await self.call("FailoverDomain", domain_name="shop", **fields)).domain
+
+    async def record(self):
+        return (await self.call("DescribeDomain", name="shop")).domain
+
+
+def active(**regions):
+    """Where each attribute of the scope `region` is active."""
+    named = {name: {"active_cluster_name": cluster} for name, cluster in regions.items()}
+    return {"active_clusters_by_cluster_attribute": {"region": {"cluster_attributes": named}}}
+
+
+def within(region):
+    return {"cluster_attribute": {"scope": "region", "name": region}}
+
+
+class Regions(Cluster):
+    def __init__(self, settings=None, forwarding="writes"):
+        self.clock = self._clock = VirtualClock()
+        self.ports, self.refused, self.silent = {}, set(), set()
+        self.settings, self.forwarding, self.secret = settings, forwarding, b"secret"
+        self.all = [Region(self, name, port) for port, name in enumerate(NAMES, 1)]
+        self.a, self.b, self.c = self.all
+        self._cut, self._links = set(), []
+
+    def group(self, here):
+        members = {name: Member(n, f"127.0.0.1:{n + 1}") for n, name in enumerate(NAMES)}
+        return Group(here, "a", members, 10, self.forwarding, self.secret)
+
+    async def dial(self, origin, host, port, *args):
+        ends = frozenset((origin, NAMES[port - 1]))
+        if ends in self._cut:
+            raise ConnectionRefusedError
+        self._links.append((ends, connection := await super().dial(host, port, *args)))
+        return connection
+
+    async def __aenter__(self):
+        for region in self.all:
+            await region.__aenter__()
+        await self.clock.advance(1)
+        return self
+
+    async def __aexit__(self, kind, *_):
+        try:
+            if kind is None:
+                await self.heal()
+                await self.agree()
+        finally:
+            for region in self.all:
+                await region.stop()
+                await region.store.close()
+
+    async def register(self, clusters=NAMES, **fields):
+        await self.a.call(
+            "RegisterDomain",
+            name="shop",
+            is_global_domain=True,
+            workflow_execution_retention_period=seconds(86400),
+            clusters=[{"cluster_name": name} for name in clusters],
+            **fields,
+        )
+
+    async def cut(self, one, *others):
+        """From the others that are named, or else from all."""
+        self._cut |= {frozenset((one.name, o.name)) for o in others or self.all if o is not one}
+        for ends, connection in self._links:
+            if ends in self._cut:
+                await connection.close()
+        await settle()
+
+    async def heal(self):
+        self._cut.clear()
+        await self.clock.advance(8)
+
+    async def agree(self):
+        """The stores are sound, have the same histories, and have nothing left to send."""
+        histories = {}
+        for region in self.all:
+            await check_store(region.store)
+            assert not [r for r in await region.rows(Queued) if r.queue.startswith(" replica")]
+            domain = await region.engine.domains.find("shop")
+            if domain and region.name in domain.clusters:
+                histories[region.name] = {
+                    each.run.run_id: each.history
+                    async for each in stored_runs(region.store)
+                    if each.wake.domain_id == domain.id
+                }
+        assert all(each == next(iter(histories.values())) for each in histories.values())
