@@ -17,7 +17,7 @@ from tenuto.core.builtin import IDS, SYSTEM
 from tenuto.engine.invariants import INVARIANTS
 from tenuto.store import protocol as p
 from tenuto.system.scanner import fixer
-from tenuto.wire import limits, methods, scans
+from tenuto.wire import lanes, limits, methods, scans
 
 
 def test_each_name_has_its_invariant():
@@ -112,6 +112,17 @@ async def test_findings_beyond_the_bound_are_only_counted(server, monkeypatch):
     assert (len(await findings(server, report)), report.left_out, report.total()) == (4, 3, 7)
     assert len(await fix(server)) == 4
     assert len(await scan(server)) == len(await fix(server)) == 3
+
+
+async def test_a_long_queue_is_not_read_again_for_each_page(server, monkeypatch):
+    policy = lanes.SetLane("default", lanes.TYPE + "Flow", b"{}")
+    await server.node.channel.call(methods.SET_LANE, policy)
+    for n in range(80):
+        await server.start(f"w{n}")
+    reads, parts = [], server.raw.parts
+    monkeypatch.setattr(server.raw, "parts", lambda id: reads.append(id) or parts(id), False)
+    assert await scan(server, rps=16) == []
+    assert 0 < reads.count(await Rows(server, lanes.PREFIX + policy.name).id()) < 10
 
 
 @pytest.mark.sqlite

@@ -8,6 +8,7 @@ from tenuto.core import checks
 from tenuto.engine.invariants import problems, walk
 from tenuto.engine.invariants.inspector import Inspection, source
 from tenuto.engine.invariants.looks import Look, Source
+from tenuto.env import MINUTE
 from tenuto.store.protocol import StoreError, shard_of
 from tenuto.wire import methods
 from tenuto.wire.errors import ApiError, BadRequest
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _AT_ONCE = 16  # On a store whose reads take a round trip.
 _EVENTS_A_ROW = 100
+_REMEMBERED = MINUTE  # A long queue is read that often, and not for each run that waits in it.
 
 
 async def page(call: Call, request: AskPage) -> Page:
@@ -24,7 +26,9 @@ async def page(call: Call, request: AskPage) -> Page:
     engine = call.engine
     domains = {engine.domains.named(name).id for name in request.domains}
     rows = await walk.subjects(engine.store, request.after, request.limit, request.invariants)
-    done, shared = Page(None, 0, 0, []), source(engine)
+    done, shared = Page(None, 0, 0, []), source(engine, engine.scanned)
+    if not engine.scanned:
+        engine.env.clock.call_later(_REMEMBERED, engine.scanned.clear)
     width = _AT_ONCE if engine.store.is_shared else 1
     for first in range(0, len(rows), width):
         some = rows[first : first + width]

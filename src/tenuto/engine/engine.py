@@ -89,6 +89,7 @@ class Engine:
         )
         self.courier = Courier(self.runs, self.domains, self.commits, peers, store.shards)
         self.on_moved: list[Callable[[], None]] = []  # Told when this node's shards change.
+        self.scanned: dict[Any, Any] = {}  # What one page of a scan leaves for the next.
         self._is_stopping = False
         self._background: set[asyncio.Task[None]] = set()
 

@@ -1,8 +1,8 @@
 """A batch job's input and progress, in the JSON that Cadence's CLI and web UI write and read."""
 
-from typing import Literal
-
 from msgspec import Struct, field
+
+from tenuto.wire.choices import BatchType, ResetType
 
 TYPE, OLD_TYPE = "cadence-sys-batch-workflow-v2", "cadence-sys-batch-workflow"
 TASK_LIST = "cadence-sys-batcher-tasklist"
@@ -11,18 +11,6 @@ DOMAIN, OPERATOR, REASON = "CustomDomain", "Operator", "Reason"
 """Two search attributes of a job, and a key of its memo."""
 
 RPS, CONCURRENCY, PAGE_SIZE, ATTEMPTS = 50, 5, 1000, 50
-
-BatchType = Literal["terminate", "cancel", "signal", "reset", "pause", "resume", "refresh"]
-
-ResetType = Literal[
-    "FirstDecisionCompleted",
-    "LastDecisionCompleted",
-    "FirstDecisionScheduled",
-    "LastDecisionScheduled",
-    "LastContinuedAsNew",
-    "BadBinary",
-    "DecisionCompletedTime",
-]
 
 
 class _Go(Struct, rename="pascal"):

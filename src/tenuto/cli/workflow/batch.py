@@ -1,6 +1,6 @@
 """`tenuto workflow batch`. A job is a workflow of the server's own, so it outlives the command."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -8,15 +8,13 @@ from tenuto.cli import flags, inputs, jobs, output, queries, terminal, values
 from tenuto.cli.session import Session
 from tenuto.cli.workflow import reset_types
 from tenuto.core.builtin import BATCHER
+from tenuto.wire.choices import BatchType
 
 if TYPE_CHECKING:
     from tenuto.sdk.kept import Job
     from tenuto.wire.batches import Params
 
-_TYPES = values.Word(
-    *("terminate", "cancel", "signal", "reset", "pause", "resume", "refresh"),
-    also={"unpause": "resume"},
-)
+_TYPES = values.Word(*get_args(BatchType), also={"unpause": "resume"})
 _NEEDED = {"signal": ("signal_name",), "reset": ("reset_type",)}
 _ONLY_FOR = {
     "signal_name": ("signal",),

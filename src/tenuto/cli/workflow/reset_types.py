@@ -1,25 +1,18 @@
 """The flags that say where to reset."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from tenuto.cli import flags, values
 from tenuto.cli.session import Session
+from tenuto.wire.choices import ResetType
 
 if TYPE_CHECKING:
     from tenuto.wire.batches import Reset
 
-_TYPES = values.Word(
-    "FirstDecisionCompleted",
-    "LastDecisionCompleted",
-    "FirstDecisionScheduled",
-    "LastDecisionScheduled",
-    "LastContinuedAsNew",
-    "BadBinary",
-    "DecisionCompletedTime",
-)
+_TYPES = values.Word(*get_args(ResetType))
 _NEEDS = {
     "decision_offset": ("LastDecisionCompleted", "LastDecisionScheduled"),
     "reset_bad_binary_checksum": ("BadBinary",),

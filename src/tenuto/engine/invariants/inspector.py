@@ -5,7 +5,7 @@ import logging
 from tenuto.engine.engine import Engine
 from tenuto.engine.invariants import Invariant, problems
 from tenuto.engine.invariants.bench import Bench, CannotFix
-from tenuto.engine.invariants.looks import Look, Source
+from tenuto.engine.invariants.looks import Known, Look, Source
 from tenuto.store.protocol import StoreError
 from tenuto.wire.errors import ApiError
 from tenuto.wire.scans import Examine, Finding, Result, Subject
@@ -13,8 +13,8 @@ from tenuto.wire.scans import Examine, Finding, Result, Subject
 log = logging.getLogger(__name__)
 
 
-def source(engine: Engine) -> Source:
-    return Source(engine.store, engine.domains.by_id, engine.env.clock.now())
+def source(engine: Engine, known: Known | None = None) -> Source:
+    return Source(engine.store, engine.domains.by_id, engine.env.clock.now(), known)
 
 
 class Inspection:

@@ -1,6 +1,8 @@
 """Reads what the checks look at, straight from the store and whatever state it is in."""
 
+import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
@@ -21,14 +23,21 @@ _LARGE_KEPT = 8
 _decode_record = msgspec.msgpack.Decoder(WorkflowRecord).decode
 
 
+Known = dict[tuple[Key, str], Container[Any]]
+"""What some large runs were lately seen to have."""
+
+
 class Source:
     """A store with its domains, at a time. Its reads may raise any of `UNREADABLE`."""
 
-    def __init__(self, store: Store, domains: Mapping[str, Domain], now: int) -> None:
+    def __init__(
+        self, store: Store, domains: Mapping[str, Domain], now: int, known: Known | None = None
+    ) -> None:
         self.store = store
         self.domains = domains
         self.now = now
-        self._contents: dict[tuple[Key, str], Container[Any]] = {}
+        self._known = {} if known is None else known
+        self._reading = defaultdict[tuple[Key, str], asyncio.Lock](asyncio.Lock)
 
     async def record(self, key: Key) -> WorkflowRecord | None:
         data = await self.store.workflow(*key)
@@ -49,18 +58,19 @@ class Source:
         self, key: Key, run_id: str, wanted: object, contents: Callable[[Run], Container[Any]]
     ) -> bool:
         """Whether a run can be read and has something. A large one is not read for each item."""
-        if wanted in self._contents.get((key, run_id), ()):
-            return True
-        try:
-            run = await self.run(key, run_id)
-        except UNREADABLE:
-            return False
-        found = contents(run) if run else ()
-        if run and len(run.items) > _LARGE:
-            self._contents[key, run_id] = found
-            if len(self._contents) > _LARGE_KEPT:
-                del self._contents[next(iter(self._contents))]
-        return wanted in found
+        async with self._reading[key, run_id]:
+            if wanted in self._known.get((key, run_id), ()):
+                return True
+            try:
+                run = await self.run(key, run_id)
+            except UNREADABLE:
+                return False
+            found = contents(run) if run else ()
+            if run and len(run.items) > _LARGE:
+                self._known[key, run_id] = found
+                if len(self._known) > _LARGE_KEPT:
+                    del self._known[next(iter(self._known))]
+            return wanted in found
 
 
 class Look:
