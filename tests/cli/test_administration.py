@@ -36,12 +36,14 @@ def test_the_server_answers_for_clusters_and_archives(alone):
     assert "SCOPE.NAME:CLUSTER" in alone.fails("d update -acs eu", code=2)
     assert "attributeScopes" in alone.fails("d fo --acs-json []", code=2)
     assert "Give a setting" in alone.fails("d update", code=2)
+    assert "never failed over" in alone.run("d lfh").stderr
     alone("d update -acs region.eu:cluster0")
     assert "Active for region.eu" in alone("d desc")
     alone.start("-w ID -wt T -cascope region -caname eu")
     assert alone.started()["activeClusterSelectionPolicy"]["clusterAttribute"]["name"] == "eu"
-    assert alone("d fo -ac cluster0 -r drill -fts 5").endswith("is active in cluster0.\n")
-    assert "never failed over" in alone.run("d lfh -a").stderr
+    assert "its failovers are forced" in alone.fails("d fo -ac cluster0 -fts 5")
+    assert alone("d fo -ac cluster0 -r drill").endswith("is active in cluster0.\n")
+    assert len(alone.json("d lfh -a")) == 1
     alone("--do IDlocal d re -gd false")
     assert "is local" in alone.fails("--do IDlocal d fo -ac cluster0")
 
