@@ -158,11 +158,12 @@ bench: $(VENV)/installed-bench .tools/node_modules .tools/peers $(STORES:%=.tool
 	$(BIN)/python benchmarks/lanes.py
 	$(BIN)/python benchmarks/web.py
 
-# About 20 minutes, and 3 GB of disk.
+# About 30 minutes, and 3 GB of disk.
 bench-load: $(VENV)/installed
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/overload.py
 	$(BIN)/python benchmarks/scan.py
+	$(BIN)/python benchmarks/retention.py
 
 APT = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 chromium:

@@ -40,7 +40,10 @@ class Relay:
         self.resume()
 
     async def _accept(self, from_client, to_client):
-        from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target)
+        try:
+            from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target)
+        except ConnectionError:
+            return to_client.close()
         pumps = self._pump("up", from_client, to_server), self._pump("down", from_server, to_client)
         self._tasks += map(asyncio.create_task, pumps)
 

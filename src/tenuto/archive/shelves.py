@@ -23,7 +23,8 @@ from tenuto.wire.errors import BadRequest
 
 T = TypeVar("T")
 
-_AT_ONCE = 128  # Requests to one store.
+_REQUESTS = 128  # At once, to one store.
+_THREADS = 8  # For a folder. More would only compete with the event loop.
 _KEYS = 1000
 _TRIES = 3
 _GZIP = 31
@@ -37,6 +38,11 @@ class _Root(NamedTuple):
     uri: str  # Without its settings.
     store: Listable
     slots: asyncio.Semaphore
+
+
+def _root(url: str, env: Env) -> _Root:
+    slots = asyncio.Semaphore(_THREADS if url.startswith("file:") else _REQUESTS)
+    return _Root(url.partition("?")[0], open_url(url, env), slots)
 
 
 def _plain(uri: str) -> str:
@@ -102,10 +108,7 @@ class Shelves:
         """From URLs, or the paths of folders. Raises `ValueError`."""
         urls = [s if "://" in s else Path(s).expanduser().resolve().as_uri() for s in stores]
         self._env = env
-        self._roots = [
-            _Root(url.partition("?")[0], open_url(url, env), asyncio.Semaphore(_AT_ONCE))
-            for url in urls
-        ]
+        self._roots = [_root(url, env) for url in urls]
 
     def default(self) -> str:
         if not self._roots:

@@ -83,9 +83,13 @@ class Cloud:
 
     async def keys(self, folder: str, after: str, limit: int) -> list[str]:
         """obstore promises no order, but S3, Cloud Storage and Azure each list by name."""
+        found: list[str] = []
         async for page in self._store.list(folder, offset=f"{folder}/{after}", chunk_size=limit):
-            return [each["path"].removeprefix(f"{folder}/") for each in page]
-        return []
+            keys = (each["path"].removeprefix(f"{folder}/") for each in page)
+            found += (key for key in keys if key > after)  # Azurite ignores the offset.
+            if len(found) >= limit:
+                break
+        return found[:limit]
 
 
 def _options(scheme: str, settings: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:

@@ -52,6 +52,11 @@ class Folder:
         if folder in self._durable and folder.is_dir():
             return
         self._durable.discard(folder)
+        if folder.parent in self._durable and folder.parent.is_dir():
+            folder.mkdir(mode=0o700, exist_ok=True)
+            _sync(folder.parent)
+            self._durable.add(folder)
+            return
         for each in (*reversed(folder.parents), folder):
             if not each.is_dir():
                 each.mkdir(mode=0o700, exist_ok=True)
@@ -60,7 +65,7 @@ class Folder:
         for parent in folder.parents:
             if parent.stat().st_dev == device and os.access(parent, os.R_OK | os.W_OK):
                 _sync(parent)
-        self._durable.add(folder)
+        self._durable |= {folder, folder.parent}
 
 
 def _walk(root: Path, folder: str, after: str) -> Iterator[str]:
