@@ -12,6 +12,7 @@ import tenuto
 from support import stores
 from support.clock import settle, virtual_env
 from support.invariants import check_store
+from tenuto.core import archival
 from tenuto.env import Env
 from tenuto.store import copy as copying
 from tenuto.store import open_store, open_unchecked
@@ -128,7 +129,8 @@ async def test_many_pages_are_copied_but_not_notes_or_other_queues(source, targe
     await start(source)
     rows = [p.PutWorkflow("d", f"w{n}", bytes(n)) for n in range(2100)]
     task = p.Queued("d/activity/tasks", 1, "r", 9, "d", "w", 7)
-    await write(source, *rows, task, task._replace(queue=" changes"))
+    closed, use = task._replace(queue=archival.queue("d")), p.BlobUse("d", "digest", "id", b"1")
+    await write(source, *rows, task, closed, use, task._replace(queue=" changes"))
     async with opened(source) as store:
         await store.put_note("node/gone", b"1")
         await store.add_attribute_kinds({"Colour": 2})
@@ -143,11 +145,12 @@ async def test_many_pages_are_copied_but_not_notes_or_other_queues(source, targe
 
     counts = await copy(source, target, Env(), progress)
     total = sum(counts.values())
-    assert (counts["workflow ids"], total) == (2100, 2104)
+    assert (counts["workflow ids"], total) == (2100, 2106)
     assert (stages["Copying"], stages["Verifying"]) == ((total,) * 2, (2 * total,) * 2)
     async with opened(target) as store:
         assert set(await stores.rows(store, p.PutWorkflow)) == set(rows)
-        assert await stores.rows(store, p.Queued) == [task]
+        assert set(await stores.rows(store, p.Queued)) == {task, closed}
+        assert await stores.rows(store, p.BlobUse) == [use]
         assert (await store.notes(""), await store.attribute_kinds()) == ({}, {"Colour": 2})
 
 

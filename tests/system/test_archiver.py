@@ -10,10 +10,12 @@ import tenuto
 from support import decisions as d
 from support.archives import DISABLED, ENABLED, closed, configure, enable
 from support.clock import settle
+from support.server import story
 from tenuto.core import archival
 from tenuto.core.builtin import SYSTEM
 from tenuto.sdk import decider
 from tenuto.store import protocol as p
+from tenuto.system import uploads
 from tenuto.wire import pb
 from tenuto.wire.errors import BadRequest, Internal, NotFound, Unavailable
 
@@ -68,9 +70,11 @@ async def test_a_run_is_archived_at_its_close_and_read_from_there_after_its_rete
 
 
 @everywhere
-async def test_many_runs_are_divided_among_the_workflows(archiving):
+async def test_many_runs_are_divided_among_the_workflows(archiving, monkeypatch):
     server = archiving
     await enable(server)
+    for name, value in {"_PAGE": 4, "_LISTINGS": 3, "_INFO_BYTES": 1, "_AT_ONCE": 2}.items():
+        monkeypatch.setattr(uploads, name, value)
     ids = [await server.start(f"w{n}") for n in range(40)]
     for n in range(40):
         await server.on("TerminateWorkflowExecution", f"w{n}")
@@ -82,6 +86,18 @@ async def test_many_runs_are_divided_among_the_workflows(archiving):
     await server.clock.jump(3601)
     await server.clock.advance(1)
     assert not (await server.call("ListOpenWorkflowExecutions", domain=SYSTEM)).executions
+
+
+async def test_steady_traffic_sends_few_signals_and_is_kept_up_with(archiving):
+    server = archiving
+    domain = await enable(server)
+    for _ in range(150):
+        await closed(server, workflow_id_reuse_policy="WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE")
+        await server.clock.advance(1)
+        assert len(await stored(server)) <= 30
+    id = f"cadence-archival-{domain.id}-{p.shard_of(domain.id, 'w', 256) % 4}"
+    events = (await read(server, "", id, domain=SYSTEM)).history.events
+    assert story(events).count("Signaled") == 11
 
 
 @pytest.mark.parametrize("fault", ["is_down", "is_garbling"])
@@ -306,3 +322,11 @@ async def test_an_archive_that_has_moved_is_named_anew(archiving, tmp_path):
         await read(server, run_id)
     await configure(server, history_archival_uri=moved.as_uri())
     assert (await read(server, run_id)).archived
+
+
+@pytest.mark.alone
+async def test_a_workflow_id_leaves_memory_with_its_last_run(archiving):
+    server = archiving
+    domain = await enable(server)
+    await closed(server)
+    assert (domain.id, "w") not in server.engine.commits.cache.entries

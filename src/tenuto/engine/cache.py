@@ -186,6 +186,9 @@ class Cache:
                         del entry.runs[run.run_id], entry.saved[run.run_id]
             if entry.gone and not entry.busy:
                 entry.gone.clear()
+                if not entry.record.runs:  # Or retention would crowd out the runs that are at work.
+                    self.drop(entry)
+                    return
         self._measure(entry)
         if self.size > self._capacity:
             self._shrink()

@@ -23,7 +23,8 @@ TASK_LIST = "cadence-archival-tl"
 PARTS = 4
 """Each domain has so many workflows, which divide the shards among them."""
 
-_PAUSE = 5 * SECOND  # Between a node's signals for one domain.
+# Between a node's signals for one domain. Each adds to a history, so steady traffic gets fewer.
+_FIRST_PAUSES, _LATER_PAUSE = [5 * SECOND] * 6, 30 * SECOND
 
 
 class ArchiveRequests:
@@ -50,6 +51,7 @@ class ArchiveRequests:
     async def _send(self, domain_id: str) -> None:
         from tenuto.system import archiver
 
+        pauses = iter(_FIRST_PAUSES)
         while parts := sorted(self._due[domain_id]):
             self._due[domain_id].clear()
             await self._engine.commits.landed()
@@ -59,5 +61,5 @@ class ArchiveRequests:
                 except ApiError as error:
                     log.debug("Cannot signal the archiver yet: %s", error)
                     self._due[domain_id].add(part)
-            await self._engine.env.sleep(_PAUSE)
+            await self._engine.env.sleep(next(pauses, _LATER_PAUSE))
         del self._due[domain_id]

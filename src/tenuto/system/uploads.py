@@ -7,7 +7,7 @@ does its owner record that, so any step can be cut short or done twice.
 import asyncio
 import itertools
 import logging
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from tenuto.archive import histories, payloads, records
@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 _PAGE = 256
 _AT_ONCE = 32  # Of a page's runs.
-_LISTINGS = 32  # Read at once. Each may have a large memo.
+_LISTINGS = 16  # Read at once. Each may have a large memo.
+_INFO_BYTES = 4 * limits.MIB
 _LARGE_AT_ONCE = 8  # On a node. Each holds a few MiB.
 _STINT = 30 * SECOND
 _REMEMBERED = 4096
@@ -42,6 +43,12 @@ class _Job:
     target: Target
     order: Order
     info: pb.WorkflowExecutionInfo | None = None
+
+
+def _raise_first(outcomes: Sequence[object]) -> None:
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
 
 
 class Uploads:
@@ -70,18 +77,21 @@ class Uploads:
         orders = await asyncio.gather(
             *(self._order(domain, r) for r in rows), return_exceptions=True
         )
-        jobs, done = [each for each in orders if isinstance(each, _Job)], list[_Job]()
-        errors = [each for each in orders if isinstance(each, BaseException)]
-        await self._describe(jobs)
+        jobs = [each for each in orders if isinstance(each, _Job)]
+        while jobs:
+            await self._archive(domain, await self._describe_some(jobs))
+        _raise_first(orders)
+
+    async def _archive(self, domain: Domain, jobs: list[_Job]) -> None:
+        done: list[_Job] = []
         waiting = iter(jobs)
         turns = (self._take_turns(waiting, done) for _ in jobs[:_AT_ONCE])
-        errors += filter(None, await asyncio.gather(*turns, return_exceptions=True))
+        outcomes = await asyncio.gather(*turns, return_exceptions=True)
         if listed := [job for job in done if job.order.owed & Archive.VISIBILITY]:
             shelf = self._shelf(domain, Archive.VISIBILITY)
             await records.write_by_time(shelf, (job.info for job in listed if job.info))
         await asyncio.gather(*map(self._settle, done))
-        if errors:
-            raise errors[0]
+        _raise_first(outcomes)
 
     async def _order(self, domain: Domain, row: Queued) -> _Job | None:
         """Asking the owner also waits out the row's commit, of which a read may see a part."""
@@ -93,14 +103,19 @@ class Uploads:
         place = (job.row.run_id, job.row.position)
         await self._engine.afar.update(job.target, archival.settle, *place, job.order.owed)
 
-    async def _describe(self, jobs: list[_Job]) -> None:
-        for first in range(0, len(jobs), _LISTINGS):
-            some = jobs[first : first + _LISTINGS]
+    async def _describe_some(self, jobs: list[_Job]) -> list[_Job]:
+        """Takes them off the list, until their memos come to a few MiB."""
+        described, room = list[_Job](), _INFO_BYTES
+        while jobs and room > 0:
+            some, jobs[:] = jobs[:_LISTINGS], jobs[_LISTINGS:]
             found = await self._engine.store.listings([job.row.run_id for job in some])
             infos = {listing.run_id: listings.info(listing) for listing in found}
             for job in some:
                 job.info = infos.get(job.row.run_id)
+            described += some
+            room -= sum(listing.size for listing in found)
             await asyncio.sleep(0)
+        return described
 
     async def _take_turns(self, waiting: Iterator[_Job], done: list[_Job]) -> None:
         """A failure ends this turn, so an outage costs few requests."""

@@ -85,7 +85,7 @@ async def details(visit: Visit) -> Response:
 
 def _details(run: Run, digest: Digest, event: pb.HistoryEvent) -> dict[str, Any]:
     listed, kind = fields.of_event(event), events.kind(event)
-    if kind in ("DecisionTaskScheduled", "DecisionTaskStarted"):
+    if kind in ("DecisionTaskScheduled", "DecisionTaskStarted") or run.is_archived:
         point = 0
     elif kind.startswith("DecisionTask"):
         point = event.event_id
