@@ -16,8 +16,16 @@ from tenuto.env import Env
 from tenuto.node.node import Listen, Network, run_node
 from tenuto.store.protocol import Queued
 from tenuto.store.sqlite import SqliteStore
+from tenuto.wire.errors import ApiError
 
 NAMES = ("a", "b", "c")
+
+
+class _AtOnce:
+    """A real thread would take its time while the virtual clock races on."""
+
+    async def run(self, function):
+        return function()
 
 
 class Region(Server):
@@ -28,7 +36,7 @@ class Region(Server):
     def __init__(self, regions, name, port):
         self.name, self.port, self._regions = name, port, regions
         self.clock = regions.clock
-        self.env = Env(self.clock, random.Random(port))
+        self.env = Env(self.clock, random.Random(port), _AtOnce())
         self.store = self.raw = SqliteStore(":memory:", self.env)
         self._running = contextlib.AsyncExitStack()
 
@@ -51,20 +59,22 @@ class Region(Server):
     def begin(self, name, /, **fields):
         return asyncio.ensure_future(super().call(name, **fields))
 
-    async def call(self, name, /, **fields):
-        """The clock moves while it waits for another cluster."""
-        calling = self.begin(name, **fields)
-        await settle()
-        for _ in range(1000):
-            if not calling.done():
-                await self.clock.advance(0.005)
-        return calling.result()
+    def call(self, name, /, **fields):
+        if name.startswith("Poll"):
+            return super().call(name, **fields)
+        return self._regions.until(super().call(name, **fields))
+
+    def ask(self, method, request):
+        return self._regions.until(self.node.channel.call(method, request))
 
     async def fail_over(self, to="", timeout=None, **attributes):
         fields = {"domain_active_cluster_name": to or None, "failover_timeout": seconds(timeout)}
         if attributes:
             fields["active_clusters"] = active(**attributes)
         return (await self.call("FailoverDomain", domain_name="shop", **fields)).domain
+
+    async def log(self):
+        return [row for row in await self.rows(Queued) if row.queue.startswith(" replica/")]
 
     async def record(self):
         return (await self.call("DescribeDomain", name="shop")).domain
@@ -97,7 +107,10 @@ class Regions(Cluster):
         ends = frozenset((origin, NAMES[port - 1]))
         if ends in self._cut:
             raise ConnectionRefusedError
-        self._links.append((ends, connection := await super().dial(host, port, *args)))
+        try:
+            self._links.append((ends, connection := await super().dial(host, port, *args)))
+        except ApiError as error:
+            raise ConnectionRefusedError(str(error)) from None
         return connection
 
     async def __aenter__(self):
@@ -116,10 +129,18 @@ class Regions(Cluster):
                 await region.stop()
                 await region.store.close()
 
-    async def register(self, clusters=NAMES, **fields):
+    async def until(self, work, seconds=5):
+        """The clock moves while it waits."""
+        task, end, step = asyncio.ensure_future(work), self.clock.time + seconds * 1e6, 0.005
+        await settle()
+        while not task.done() and self.clock.time < end:
+            await self.clock.advance(step := min(step * 1.1, 0.25))
+        return task.result()
+
+    async def register(self, clusters=NAMES, name="shop", **fields):
         await self.a.call(
             "RegisterDomain",
-            name="shop",
+            name=name,
             is_global_domain=True,
             workflow_execution_retention_period=seconds(86400),
             clusters=[{"cluster_name": name} for name in clusters],
@@ -134,16 +155,21 @@ class Regions(Cluster):
                 await connection.close()
         await settle()
 
-    async def heal(self):
+    async def heal(self, but=None):
         self._cut.clear()
+        if but:
+            await self.cut(but)
         await self.clock.advance(8)
 
     async def agree(self):
         """The stores are sound, have the same histories, and have nothing left to send."""
         histories = {}
+        for _ in range(20):  # Runs that have failed over check on their kin now and then.
+            if unsent := [row for region in self.all for row in await region.log()]:
+                await self.clock.advance(1)
+        assert not unsent
         for region in self.all:
             await check_store(region.store)
-            assert not [r for r in await region.rows(Queued) if r.queue.startswith(" replica")]
             domain = await region.engine.domains.find("shop")
             if domain and region.name in domain.clusters:
                 histories[region.name] = {

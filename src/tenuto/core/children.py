@@ -129,6 +129,8 @@ def report(turn: Turn, letter: Letter) -> str | None:
     child = parent.get(Child, letter.place) if parent else None
     if parent is None or child is None or child.run_id not in ("", letter.first_run_id):
         return None
+    if not child.run_id and letter.origin not in ("", parent.branch_of(child.id)):
+        return None  # It is an orphan, whose place has gone to another.
     events.admit(parent)
     if not child.run_id:  # It was closed from outside before its parent heard of its start.
         event = pb.ChildWorkflowExecutionStartedEventAttributes

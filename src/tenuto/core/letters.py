@@ -25,6 +25,7 @@ class Letter(Record):
     berth: Berth | None = None  # If it had its place in another cluster's lane.
     attribute: str = ""  # Of a child.
     branches: list[tuple[int, str]] = []  # Of a parent in a replicated domain.
+    origin: str = ""  # Of a child: the branch on which its parent started it.
     doubted_for: int = -1  # Since a cluster took the sender over, if one has.
     is_missing: bool = False  # The run that it names was not found.
 

@@ -88,6 +88,7 @@ def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
         # By branch, so that what a reset sends again is known as the same request.
         f"{run.branch_of(message.event_id)}/{message.event_id}",
         needs_event=errand.needs_event,
+        origin=live.origin,
     )
     if message.errand == Errand.RELEASE_CHILD:
         child = run.get(Child, message.event_id)

@@ -269,6 +269,10 @@ class Matching:
                 task_list.append(row, self._page)
                 self._kick(task_list)
 
+    def avoid(self, tickets: Sequence[Ticket]) -> None:
+        """Another cluster gave these out, and their rows are deleted in the commit being sealed."""
+        self._position = max([self._position, *(ticket.position for ticket in tickets)])
+
     def reload_soon(self) -> None:
         """Read the backlogs again. The pause keeps a run that always fails from spinning."""
         if not self._reload_due:

@@ -63,6 +63,8 @@ class Journal:
         if not (entry.altered or any(run.dirty for run in entry.runs.values())):
             return
         standby.enter(turn := engine.runs.turn(entry))
+        for run in entry.runs.values():
+            engine.matching.avoid(run.dequeued)
         altered = [run for run in map(entry.runs.get, entry.altered) if run and not run.dirty]
         for run in altered if turn.active_in is None else ():
             if run.open and not run.live.pause:

@@ -15,6 +15,7 @@ from tenuto.engine.engine import Engine
 from tenuto.engine.runs import Target, commit_failed
 from tenuto.replication import fetching
 from tenuto.replication.calls import Span
+from tenuto.replication.dead_letters import Cause, Unfit
 from tenuto.replication.journal import Journal, timeline_of
 from tenuto.store.protocol import Chunk, DeleteBranch
 from tenuto.wire import limits, pb
@@ -60,7 +61,12 @@ async def copy(
     runs, cache, found = engine.runs, engine.commits.cache, []
     for name, stray in theirs.items():
         if not (await cache.load(key, NO_RUN, name)).seen(name):
-            chunk, *_ = await fetcher.chunks(source, key, _span(stray))
+            try:
+                chunk, *_ = await fetcher.chunks(source, key, _span(stray))
+            except Unfit as why:
+                if why.cause != Cause.HISTORY:
+                    raise
+                continue  # They have seen it in their timeline since, which is on its way.
             found.append((pb.History.FromString(chunk.data).events[0], stray.chain))
     if not found:
         return
