@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from simulator.__main__ import command, play
-from simulator.bugs import BUGS
+from simulator.bugs import BUGS, REGION_BUGS
+from simulator.regions import RegionWorld
 from simulator.workloads import User
 from simulator.world import World
 from support.processes import TESTS
@@ -49,3 +50,18 @@ def test_a_seed_decides_everything_also_in_another_process():
 def test_a_seed_that_shows_nothing_does_not_pass(monkeypatch):
     monkeypatch.setattr(User, "acknowledged", lambda _, call: call)
     assert "Nothing was acknowledged" in play(0)[0]
+
+
+@pytest.mark.parametrize("first", range(0, 40, 10))
+def test_seeds_of_three_clusters_pass(first):
+    for seed in range(first, first + 10):
+        failure = play(seed, regions=True)[0]
+        assert failure is None, f"{failure}\nRepeat it: {command(seed, regions=True)}"
+
+
+@pytest.mark.parametrize("bug", REGION_BUGS)
+def test_a_planted_bug_in_replication_is_caught(bug):
+    is_of_forced = bug not in ("handover-not-awaited", "lanes-not-rebuilt")
+    seeds = (n for n in range(2000) if RegionWorld(n).is_forced == is_of_forced)
+    seed = next(seed for seed in seeds if play(seed, bug, regions=True)[0])
+    assert play(seed, regions=True)[0] is None

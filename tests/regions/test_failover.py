@@ -7,6 +7,7 @@ import pytest
 from support import decisions as d
 from support.clock import settle
 from support.regions import Regions
+from tenuto.store.protocol import Chunk
 from tenuto.wire import pb
 from tenuto.wire.errors import BadRequest, DomainNotActive, NotFound, Unavailable
 
@@ -127,9 +128,8 @@ async def test_a_passive_cluster_forwards_writes_and_strong_reads(regions):
     strong = {"query_consistency_level": pb.QUERY_CONSISTENCY_LEVEL_STRONG}
     with pytest.raises(Unavailable, match=r"active in a.*domain failover"):
         await b.on("DescribeWorkflowExecution", **strong)
-    with pytest.raises(NotFound) as missing:
-        await b.history("other")
-    assert (missing.value.detail.current_cluster, missing.value.detail.active_cluster) == ("b", "a")
+    with pytest.raises(Unavailable, match="active in a"):
+        await b.history("not here, but perhaps there")
     await regions.heal()
     described = await b.on("DescribeWorkflowExecution", **strong)
     assert described.workflow_execution_info.workflow_execution.run_id == run_id
@@ -161,6 +161,11 @@ async def test_without_forwarding_it_answers_that_the_domain_is_not_active():
         )
         assert refusal.value.detail == pb.DomainNotActiveError(
             domain="shop", current_cluster="b", active_cluster="a"
+        )
+        with pytest.raises(NotFound) as missing:
+            await regions.b.history()
+        assert missing.value.detail == pb.EntityNotExistsError(
+            current_cluster="b", active_cluster="a"
         )
 
 
@@ -217,3 +222,28 @@ async def test_a_request_is_known_again_after_a_failover(regions):
         await b.signal(request_id=str(number))
     assert (await b.call("StartWorkflowExecution", **start)).run_id == run_id
     assert (await b.story()).count("Signaled") == 30
+
+
+async def test_a_graceful_failover_from_a_stale_view_waits_for_the_real_owner(regions):
+    a, b, c = regions.all
+    await a.start()
+    await regions.cut(c)
+    await b.fail_over("b", 30)
+    await c.fail_over("c", 30)
+    await regions.heal(but=b)
+    await b.decide(d.marker())
+    assert (await c.record()).HasField("failover_info")
+    await regions.heal()
+    assert not (await c.record()).HasField("failover_info") and "Marker" in await c.story()
+
+
+async def test_a_cluster_that_comes_back_hears_of_the_failover_before_it_works(regions):
+    a, b, _ = regions.all
+    await a.start()
+    await a.decide(d.timer(5))
+    await a.stop()
+    await b.fail_over("b")
+    await regions.clock.advance(10)
+    await a.restart()
+    await regions.heal()
+    assert not [row for row in await a.rows(Chunk) if row.first_id > 5 and "@" not in row.branch]

@@ -6,14 +6,26 @@ import pytest
 
 from support import decisions as d
 from support.regions import NAMES, Regions
+from tenuto.core import failovers
+from tenuto.core.domains import register
 from tenuto.core.group import ALONE, Member
-from tenuto.node.node import run_node
+from tenuto.env import Env
+from tenuto.node.node import Network, run_node
 from tenuto.replication import feed
+from tenuto.store.copy import copy
 from tenuto.store.protocol import Chunk, StoreError
-from tenuto.wire import admin, methods
+from tenuto.wire import admin, methods, pb
 from tenuto.wire.errors import BadRequest, DomainExists, Internal, Unavailable, Unimplemented
 from tenuto.wire.messages import Empty
 from tenuto.wire.replication import AskDeadLetters, SettleDeadLetter
+
+_SHOP = pb.RegisterDomainRequest(
+    name="shop", is_global_domain=True, workflow_execution_retention_period=d.seconds(86400)
+)
+
+
+async def _refuse(*_):
+    raise ConnectionRefusedError
 
 
 def set_clusters(region, names):
@@ -52,6 +64,25 @@ async def test_a_passive_cluster_may_leave_but_not_come_back(regions):
     assert not await c.rows(Chunk) and "WorkflowStarted" in await c.story()
     with pytest.raises(BadRequest, match="has left"):
         await set_clusters(a, "abc")
+
+
+async def test_nothing_is_kept_for_a_lost_cluster_once_it_is_taken_out(regions):
+    a, b, c = regions.all
+    await regions.cut(c)
+    await a.start()
+    await set_clusters(a, "ab")
+    await regions.clock.advance(5)
+    assert await a.log() == await b.log() == []
+
+
+async def test_a_copy_of_a_store_is_the_same_cluster(tmp_path):
+    env, group = Env(), Regions().group("b")
+    old, new = (f"sqlite:///{tmp_path}/{name}.db" for name in ("old", "new"))
+    async with run_node(old, env, network=Network(_refuse), group=group) as node:
+        await node.engine.domains.merge(register(_SHOP, env.new_id(), group), failovers.merge)
+    await copy(old, new, env)
+    async with run_node(new, env, network=Network(_refuse), group=group) as node:
+        assert node.engine.domains.named("shop").sites[""].cluster == "b"
 
 
 async def test_settings_change_at_the_primary_and_reach_all(regions):

@@ -8,7 +8,7 @@ import os
 import sys
 import traceback
 
-from simulator.bugs import BUGS, planted
+from simulator.bugs import BUGS, REGION_BUGS, planted
 from simulator.regions import RegionWorld
 from simulator.world import World
 
@@ -39,7 +39,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
-    parser.add_argument("--bug", choices=BUGS, help="plant one, to see it caught")
+    parser.add_argument("--bug", choices=BUGS | REGION_BUGS, help="plant one, to see it caught")
     parser.add_argument("--trace", action="store_true", help="print each call, commit and fault")
     parser.add_argument("--regions", action="store_true", help="three clusters, with failovers")
     args = parser.parse_args()

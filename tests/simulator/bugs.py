@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import textwrap
 
-from tenuto.core import carrying, completion, requests
+from tenuto.core import berths, carrying, completion, conflicts, requests
 from tenuto.core.policies import Lane
 from tenuto.engine import listings
 from tenuto.engine.commits import Commits
@@ -12,6 +12,8 @@ from tenuto.engine.queries import Queries
 from tenuto.engine.runs import Runs
 from tenuto.engine.saved import Saved, restore
 from tenuto.engine.wakeups import Wakeups
+from tenuto.replication.catch_up import CatchUp
+from tenuto.replication.handover import Handover
 from tenuto.store.sqlite import SqliteStore
 
 BUGS = {
@@ -43,6 +45,13 @@ BUGS = {
         "del page[item_id], changed_pages[number]",
     ),
 }
+REGION_BUGS = {
+    "strays-dropped": (CatchUp._harvest, "found[key] = (event, run.facts.first_run_id)", "pass"),
+    "strays-applied-twice": (CatchUp._harvest, " and key not in keys", ""),
+    "handover-not-awaited": (Handover._has_all, "answer.pending or ", ""),
+    "lanes-not-rebuilt": (berths.doubt, "bool(berth.id)", "False"),
+    "loser-left-open": (conflicts.lose, "if run.open:", "if False:"),
+}
 
 
 @contextlib.contextmanager
@@ -50,7 +59,7 @@ def planted(name):
     if name is None:
         yield
         return
-    function, old, new = BUGS[name]
+    function, old, new = (BUGS | REGION_BUGS)[name]
     source, scope = textwrap.dedent(inspect.getsource(function)), function.__globals__
     if source.count(old) != 1:
         raise SystemExit(f"The bug {name} no longer fits {function.__qualname__}.")

@@ -46,14 +46,19 @@ async def serve(route: Route, call: Call, request: Any) -> Any:
         await _prepare(route, call, request)
     elif type(request) is pb.QueryWorkflowRequest and group.forwarding != "nothing":
         await _check_workers(call, request)
+    site = await _site(call, request)
     try:
         return await route.handler(call, request)
     except NotFound as error:
-        if type(error) is NotFound and not (site := await _site(call, request)).is_here:
+        if type(error) is not NotFound or site.is_here:
+            raise
+        if site.cluster != group.here:
             error.detail = pb.EntityNotExistsError(  # It may be on its way, so Go asks again.
                 current_cluster=group.here, active_cluster=site.cluster
             )
-        raise
+            raise
+    await _await_activity(call, request)  # The cluster that hands over may still have it.
+    return await route.handler(call, request)
 
 
 async def _look_for(call: Call, request: Any) -> None:
@@ -152,8 +157,6 @@ async def forward(
             remotes = call.replicator.remotes
             return await remotes.call(cluster, route.method, request, call.timeout, call.caller)
         except Unreachable as why:
-            if isinstance(error, NotFound):
-                break
             raise Unavailable(_out_of_reach(route, cluster, why)) from None
         except DomainNotActive:
             waited = env.clock.now() - began

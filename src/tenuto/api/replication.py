@@ -6,7 +6,7 @@ from typing import TypeVar
 from tenuto.api.call import Call
 from tenuto.replication import calls, catalog, dead_letters, source
 from tenuto.store.protocol import Chunk, shard_of
-from tenuto.wire import limits, methods
+from tenuto.wire import limits, methods, pb
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.messages import Empty
 from tenuto.wire.methods import Method
@@ -65,6 +65,10 @@ async def domains(call: Call, request: calls.Catalog) -> dict[str, str]:
     return await catalog.take(call.engine, request)
 
 
+async def greet(call: Call, _: Empty) -> list[pb.Domain]:
+    return [each.record for each in call.engine.domains.by_id.values() if each.is_replicated]
+
+
 async def deliver(call: Call, request: calls.Abroad) -> str | None:
     engine, key = call.engine, (request.domain_id, request.workflow_id)
     domain = engine.domains.with_id(request.domain_id)
@@ -73,7 +77,7 @@ async def deliver(call: Call, request: calls.Abroad) -> str | None:
     )
 
 
-async def drain(call: Call, request: calls.Drain) -> list[int]:
+async def drain(call: Call, request: calls.Drain) -> calls.Drained:
     return await call.replicator.handover.drain(request)
 
 

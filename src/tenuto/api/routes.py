@@ -237,6 +237,7 @@ CLUSTER_ROUTES = ROUTES | {
         Route(abroad.HISTORY, None, replication.history),
         Route(abroad.BLOB, None, replication.blob),
         Route(abroad.DOMAINS, None, replication.domains),
+        Route(abroad.GREET, None, replication.greet),
         Route(abroad.DELIVER, None, replication.deliver),
         Route(abroad.DRAIN, None, replication.drain),
         Route(abroad.FEEDS, None, replication.feeds),

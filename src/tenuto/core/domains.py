@@ -61,7 +61,6 @@ class Ledger(Record):
     was_shared: bool = False  # Whether it has ever had two clusters.
     joined: dict[str, int] = {}  # The revision at which each later cluster did.
     failovers: list[Failover] = []
-    handing: str = ""  # The cluster that the latest graceful failover left.
     left: list[str] = []
 
 
@@ -106,6 +105,7 @@ class Domain:
     group: Group
     sites: Mapping[str, Site]  # By cluster attribute; the domain's own is under "".
     clusters: tuple[str, ...]
+    left: frozenset[str]  # Those that it no longer has.
     is_replicated: bool
     versions: int  # It grows whenever more of the domain becomes active here. Zero while none is.
 
@@ -123,7 +123,8 @@ class Domain:
         }
         clusters = (*cluster_names(record), *(site.cluster for site in sites.values()))
         is_active = any(site.is_here for site in sites.values())
-        is_shared = set(clusters) != {group.here} or ledger(record).was_shared
+        book = ledger(record)
+        is_shared = set(clusters) != {group.here} or book.was_shared
         return cls(
             record,
             record.id,
@@ -141,6 +142,7 @@ class Domain:
             group,
             sites,
             tuple(dict.fromkeys(clusters)),
+            frozenset(book.left).difference(clusters),
             record.is_global_domain and is_shared,
             sum(site.version + 1 for site in sites.values()) if is_active else 0,
         )

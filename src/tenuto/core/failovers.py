@@ -76,7 +76,6 @@ def fail_over(
         ledger = domains.ledger(old)
         event = Failover(env.new_id(), now, bool(timeout), request.reason, moves)
         ledger.failovers = [*ledger.failovers, event][-limits.FAILOVERS_KEPT :]
-        ledger.handing = old.active_cluster_name if timeout else ""
         domains.keep(record, ledger)
     return domains.checked(record, group)
 
@@ -111,11 +110,21 @@ def complete(ours: pb.Domain, awaited: pb.Domain) -> pb.Domain:
     return recast(ours, pb.Domain, failover_info=None) if is_same else ours
 
 
+def handing(record: pb.Domain) -> list[str]:
+    """The clusters that a graceful failover waits for: the one that it was asked to leave, and any
+    that others have made active since."""
+    moves = [m for e in domains.ledger(record).failovers for m in e.moves if not m.attribute]
+    own = [move for move in moves if move.version == record.failover_version]
+    since = min((move.source_version for move in own), default=record.failover_version)
+    found = {move.source for move in own} | {move.target for move in moves if move.version > since}
+    return sorted(found - {record.active_cluster_name})
+
+
 def merge(ours: pb.Domain, theirs: pb.Domain) -> pb.Domain:
     """In whichever order records are merged, all clusters end with the same."""
     books = [(record, domains.ledger(record)) for record in (ours, theirs)]
     settled, ledger = max(books, key=lambda book: book[1].revision)
-    placed, placing = max(
+    placed, _ = max(
         books, key=lambda book: (book[0].failover_version, not book[0].HasField("failover_info"))
     )
     record = recast(settled, pb.Domain, **dict.fromkeys(_PLACEMENT))
@@ -129,7 +138,6 @@ def merge(ours: pb.Domain, theirs: pb.Domain) -> pb.Domain:
             scopes[scope].cluster_attributes[name].CopyFrom(info)
     events = {event.id: event for _, each in books for event in each.failovers}
     ledger.failovers = [events[key] for key in sorted(events)[-limits.FAILOVERS_KEPT :]]
-    ledger.handing = placing.handing
     domains.keep(record, ledger)
     return record
 

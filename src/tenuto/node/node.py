@@ -124,6 +124,8 @@ async def run_node(
             stack.push_async_callback(replicator.remotes.close)
         stack.push_async_callback(engine.stop)
         await identity.check(store, group)
+        if replicator:
+            await replicator.greet()
         await engine.start()
         if replicator:
             replicator.start()

@@ -91,6 +91,11 @@ class Drain(Record):
     target: str
 
 
+class Drained(Record):
+    record: pb.Domain  # Which may know of further failovers.
+    pending: list[int]  # Shards.
+
+
 class Mark(Record):
     """A point that each shard has to reach."""
 
@@ -108,8 +113,9 @@ SURVEY: Method[Ask, Survey] = _method("Survey", Ask, Survey)
 HISTORY: Method[Span, list[Chunk]] = _method("History", Span, list[Chunk])
 BLOB: Method[Piece, bytes | None] = _method("Blob", Piece, bytes | None)
 DOMAINS: Method[Catalog, dict[str, str]] = _method("Domains", Catalog, dict[str, str])
+GREET: Method[Empty, list[pb.Domain]] = _method("Greet", Empty, list[pb.Domain])
 DELIVER: Method[Abroad, str | None] = _method("Deliver", Abroad, str | None)
-DRAIN: Method[Drain, list[int]] = _method("Drain", Drain, list[int])
+DRAIN: Method[Drain, Drained] = _method("Drain", Drain, Drained)
 FEEDS: Method[Empty, list[FeedInfo]] = _method("Feeds", Empty, list[FeedInfo])
 
 # Between the nodes of one cluster. The first two give the epochs that have reached a mark.

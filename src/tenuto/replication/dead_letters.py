@@ -9,6 +9,7 @@ from enum import IntEnum
 from tenuto.engine.cache import NO_RUN, Key
 from tenuto.engine.engine import Engine
 from tenuto.store.protocol import Dequeue, Queued
+from tenuto.wire import limits
 from tenuto.wire.errors import Internal
 from tenuto.wire.replication import DeadLetter
 
@@ -79,3 +80,12 @@ async def read(
         )
         for row in await engine.store.backlog(queue(source), cursor, limit)
     ]
+
+
+async def has_any(engine: Engine, source: str, domain_id: str) -> bool:
+    after = None
+    while letters := await read(engine, source, after, limits.PAGE_RUNS):
+        if any(letter.domain_id == domain_id for letter in letters):
+            return True
+        after = letters[-1]
+    return False

@@ -6,9 +6,11 @@ only while they flow. Without them a notice is sent, and the receiver asks for w
 """
 
 import asyncio
+import contextlib
 import logging
 from dataclasses import dataclass, field
 
+from tenuto.core.domains import Domain
 from tenuto.core.state import Era
 from tenuto.engine.cache import Key
 from tenuto.engine.engine import Engine
@@ -128,17 +130,25 @@ class Feed:
         env, tidied_at = self._engine.env, 0
         while True:
             self._alarm = asyncio.get_running_loop().create_future()
-            try:
+            with contextlib.suppress(ApiError):
                 await self.sync.run(_HEARTBEAT)
-                self._kick()
+            self._kick()
+            try:
                 await self._read()
-                if not 0 <= env.clock.now() - tidied_at < _TICK // 2 or len(self._owed) >= _TRACKED:
+                if not 0 <= env.clock.now() - tidied_at < _TICK // 2 or self._is_full:
                     tidied_at = env.clock.now()
                     await self._tidy(tidied_at)
-            except (ApiError, StoreError):
+            except StoreError:
                 await env.sleep(_RETRY)
                 continue
-            await env.wait(self._alarm, _TICK if self._owed or self._is_unread else _HEARTBEAT)
+            if self.sync.trouble:
+                await env.sleep(_RETRY)
+            else:
+                await env.wait(self._alarm, _TICK if self._owed or self._is_unread else _HEARTBEAT)
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self._owed) >= _TRACKED and not self.sync.trouble
 
     @property
     def _is_unread(self) -> bool:
@@ -210,13 +220,21 @@ class Feed:
 
     async def _tidy(self, now: int) -> None:
         """Send the relays that are due, and take out of the log what has been acknowledged."""
-        done = []
+        done, domains = [], self._engine.domains.by_id
         for key, owed in list(self._owed.items()):
+            if self._has_left(domains.get(key[0])) and not owed.is_flying:
+                self._give_up_deltas(owed)
+                self._ready.pop(key, None)
+                owed.paid, owed.rows = owed.paid | owed.rows, {}
+                owed.since = owed.relay_at = 0
             if owed.relay_at and not 0 <= owed.relay_at - now <= _RELAY_AFTER:
                 self._notify(key, owed, now)
             elif not (owed.since or owed.relay_at):
                 done.append(self._trim(key, owed))
         await asyncio.gather(*done)
+
+    def _has_left(self, domain: Domain | None) -> bool:
+        return domain is not None and self.name in domain.left
 
     async def _trim(self, key: Key, owed: _Owed) -> None:
         runs = self._engine.runs
@@ -225,7 +243,8 @@ class Feed:
             timeline = entry.record.timeline
             if owed.since or owed.relay_at:
                 return
-            if timeline and timeline.eras and timeline.eras[-1] != owed.stamp:
+            is_behind = timeline and timeline.eras and timeline.eras[-1] != owed.stamp
+            if is_behind and not self._has_left(self._engine.domains.by_id.get(key[0])):
                 if entry.flying is None:  # Or that commit is about to add to what is owed.
                     self._notify(key, owed, self._engine.env.clock.now())
                 return

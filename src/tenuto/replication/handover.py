@@ -8,7 +8,7 @@ import contextlib
 import logging
 from collections.abc import Mapping
 
-from tenuto.core import domains, failovers
+from tenuto.core import failovers
 from tenuto.core.domains import Domain
 from tenuto.engine.engine import Engine
 from tenuto.env import MILLISECOND, SECOND
@@ -18,7 +18,6 @@ from tenuto.replication.joining import Joining
 from tenuto.replication.marks import lagging
 from tenuto.replication.remotes import Remotes
 from tenuto.store.protocol import StoreError
-from tenuto.wire import limits
 from tenuto.wire.errors import ApiError
 from tenuto.wire.values import instant
 
@@ -66,25 +65,21 @@ class Handover:
         del self.pending[domain_id]
 
     async def _has_all(self, domain: Domain, timeout: int) -> bool:
-        old, drain = (
-            domains.ledger(domain.record).handing,
-            calls.Drain(domain.record, domain.group.here),
-        )
-        self.pending[domain.id] = await self._remotes.call(old, calls.DRAIN, drain, timeout)
-        if self.pending[domain.id]:
-            return False
-        after = None
-        while letters := await dead_letters.read(self._engine, old, after, limits.PAGE_RUNS):
-            if any(letter.domain_id == domain.id for letter in letters):
+        drain, known = calls.Drain(domain.record, domain.group.here), self._engine.domains
+        for old in (handing := failovers.handing(domain.record)):
+            answer = await self._remotes.call(old, calls.DRAIN, drain, timeout)
+            await catalog.merge(self._engine, answer.record)
+            self.pending[domain.id] = answer.pending
+            if answer.pending or await dead_letters.has_any(self._engine, old, domain.id):
                 return False
-            after = letters[-1]
-        return True
+        return failovers.handing(known.by_id[domain.id].record) == handing
 
-    async def drain(self, request: calls.Drain) -> list[int]:
-        """At the old cluster. Returns the shards that are not yet drained."""
+    async def drain(self, request: calls.Drain) -> calls.Drained:
+        """At the old cluster."""
         await catalog.merge(self._engine, request.record)
         mark = calls.Mark(request.record.id, request.record.failover_version, request.target)
-        return await lagging(self._engine, await self.drained(mark), calls.DRAINED, mark)
+        pending = await lagging(self._engine, await self.drained(mark), calls.DRAINED, mark)
+        return calls.Drained(self._engine.domains.by_id[mark.domain_id].record, pending)
 
     async def drained(self, mark: calls.Mark) -> dict[int, int]:
         commits, domain = self._engine.commits, self._engine.domains.with_id(mark.domain_id)

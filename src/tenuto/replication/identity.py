@@ -2,15 +2,13 @@
 
 from tenuto.core.domains import Domain
 from tenuto.core.group import Group
-from tenuto.store.protocol import Store, StoreError
+from tenuto.store.protocol import IDENTITY, Store, StoreError
 from tenuto.wire import pb
-
-_NOTE = "cluster"
 
 
 async def check(store: Store, group: Group) -> None:
     """Raises `StoreError`."""
-    was = (await store.notes(_NOTE)).get(_NOTE, b"").decode()
+    was = (await store.notes(IDENTITY)).get(IDENTITY, b"").decode()
     if not (was or group.others):
         return
     known = (Domain.of(pb.Domain.FromString(row.data), group) for row in await store.domains())
@@ -33,4 +31,4 @@ async def check(store: Store, group: Group) -> None:
             "In the --clusters file, name it cluster0 and give it initialFailoverVersion 0."
         )
     if group.others and was != terms:
-        await store.put_note(_NOTE, terms.encode())
+        await store.put_note(IDENTITY, terms.encode())

@@ -1,8 +1,10 @@
 """Puts replication's parts together, and tells them what happens in the engine."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 
+from tenuto.core import failovers
 from tenuto.core.domains import Domain
 from tenuto.core.letters import Letter
 from tenuto.core.run import PARKED
@@ -43,7 +45,22 @@ class Replicator:
         engine.domains.on_change.append(self._domains_changed)
         engine.on_moved.append(self._moved)
 
+    async def greet(self) -> None:
+        """Before any run is woken: hear of the failovers that this cluster slept through."""
+        engine = self._engine
+
+        async def ask(name: str) -> None:
+            with contextlib.suppress(ApiError):
+                for record in await self.remotes.call(name, calls.GREET, Empty(), _SPREADING):
+                    if record.id in engine.domains.by_id:
+                        await engine.domains.merge(record, failovers.merge)
+
+        await engine.domains.load()
+        if any(domain.is_replicated for domain in engine.domains.by_id.values()):
+            await engine.env.within(_SPREADING, asyncio.gather(*map(ask, self.feeds)))
+
     def start(self) -> None:
+        self._moved()
         for feed in self.feeds.values():
             self._engine.spawn(feed.run())
 

@@ -107,6 +107,7 @@ async def copy(
                 f"The copy differs from {source_name} in its {', '.join(wrong)}, so no server will "
                 f"open it. Delete {target_name}, and copy again."
             )
+        await target.put_note(p.IDENTITY, (await source.notes(p.IDENTITY)).get(p.IDENTITY))
         await target.put_note(HALF_COPIED, None)
     return {NAMES[kind]: tally.rows for kind, tally in after.items()}
 

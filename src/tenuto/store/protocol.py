@@ -20,6 +20,8 @@ from tenuto.search.query import Query
 SHARDS = 256
 SHARD_HASH = "crc32"
 IDLE_TRANSACTION = 3 * SECOND
+IDENTITY = "cluster"
+"""The note that says which of a group of clusters a store is. It goes with a copy."""
 
 
 def shard_of(domain_id: str, workflow_id: str, shards: int) -> int:
