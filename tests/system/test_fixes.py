@@ -7,12 +7,14 @@ import pytest
 
 import tenuto
 from support import decisions as d
+from support import stores
 from support.damage import Rows, fix, kept, scan
 from tenuto.core.state import Message, Timer, WorkflowRecord
 from tenuto.engine import saved
 from tenuto.env import DAY
 from tenuto.store import protocol as p
-from tenuto.wire import lanes, methods, pb
+from tenuto.store.cassandra.indexes import WAKEUPS
+from tenuto.wire import lanes, methods, pb, scans
 from tenuto.wire.errors import NotFound
 
 JUNK = b"\xc1\xff junk"
@@ -162,6 +164,20 @@ async def test_a_run_is_found_by_its_attributes_again(server):
     assert (await server.call("CountWorkflowExecutions", query=TAGGED)).count == 0
     await mend(server, "search_entry")
     assert (await server.call("CountWorkflowExecutions", query=TAGGED)).count == 1
+
+
+async def test_a_run_that_cassandras_index_has_lost_wakes_again(server):
+    if server.raw.backend != "cassandra":
+        pytest.skip("Other stores keep that index by themselves.")
+    row, session = await (await midway(server)).row(), server.raw._store._session
+    where = "WHERE id = ? AND position = ? AND run_id = ?"
+    entry = WAKEUPS.id(WAKEUPS.bucket(row.wake_at)), row.wake_at, row.run_id
+    ((stamp,),) = stores._wait(
+        session.rows(f"SELECT WRITETIME(live) FROM $index_rows {where}", *entry)
+    )
+    stores._wait(session.rows(f"DELETE FROM $index_rows USING TIMESTAMP ? {where}", stamp, *entry))
+    await mend(server, "wake_up")
+    await finishes(server)
 
 
 async def test_a_run_with_a_damaged_page_runs_each_task_once(server):
@@ -411,6 +427,7 @@ async def in_lane(server):
 
 
 async def drains(server, ids):
+    await server.clock.advance(2)
     for number, id in enumerate(ids):
         task = await server.decision(id)
         assert not any([await server.decision(later) for later in ids[number + 1 :]])
@@ -427,12 +444,12 @@ async def test_a_holder_that_closed_without_a_word_frees_its_lane(server):
     await drains(server, "bc")
 
 
-@pytest.mark.parametrize(("lost", "order"), [("a", "abc"), ("b", "acb")])
-async def test_a_run_gets_back_the_place_that_its_lane_has_lost(server, lost, order):
+@pytest.mark.parametrize("lost", "ab")
+async def test_a_run_gets_back_the_place_that_its_lane_has_lost(server, lost):
     async with (await in_lane(server)).head() as head:
         head.items = {id: place for id, place in head.items.items() if place.workflow_id != lost}
     await mend(server, "lane_place")
-    await drains(server, order)
+    await drains(server, "abc")
 
 
 async def test_a_holder_that_was_never_told_is_told(server):
@@ -446,6 +463,18 @@ async def test_a_holder_that_was_never_told_is_told(server):
 async def test_a_lane_is_made_anew_from_its_runs(server):
     await state_of_junk(await in_lane(server))
     await mend(server, "state_matches_history", "lane_place")
+    await drains(server, "abc")
+
+
+async def test_a_waiter_that_is_put_back_first_does_not_overtake(server):
+    lane = await in_lane(server)
+    await state_of_junk(lane)
+    await server.restart(down_for=2)
+    for rows in (lane, Rows(server, "c")):
+        subject = scans.Subject("run", *rows.key, await rows.id())
+        assert await server.node.channel.call(methods.EXAMINE, scans.Examine(subject, "fix"))
+    await server.clock.advance(5)
+    await mend(server, "lane_place")
     await drains(server, "abc")
 
 

@@ -43,9 +43,14 @@ def _policy(turn: Turn, lane: Lane | None) -> Policy:
 
 def advance(turn: Turn) -> None:
     if lane := _of(turn.find()):
-        if turn.domain.is_replicated:
+        if turn.now < lane.state.restoring_until:
+            lane.state.wake_at = lane.state.restoring_until
+            lane.keeper.touch()
+        elif turn.domain.is_replicated:
             _advance_replicated(turn, lane)
         else:
+            if lane.state.is_shuffled:
+                lane.sort()
             lane.advance(_policy(turn, lane))
         if not lane.keeper.items and not lane.state.wake_at:
             turn.workflow.delete(lane.keeper)
@@ -93,6 +98,9 @@ def restore(turn: Turn, workflow_id: str, berth: Berth) -> None:
     lane = _open(turn)
     lane.state.policy = lane.state.policy or berth.policy
     lane.rejoin(workflow_id, berth, [])
+    # Runs come back in any order. If one waits although there is room, a holder is still to come.
+    lacks_holder = lane.waiters and not lane.is_full(_policy(turn, lane))
+    lane.state.restoring_until = turn.now + (MINUTE if lacks_holder else SECOND)
     advance(turn)
 
 

@@ -98,6 +98,7 @@ class LaneState(Record):
     versions: int = -1  # Of its domain, when it last advanced.
     probe_at: int = 0
     is_shuffled: bool = False  # Runs from another cluster have joined out of order.
+    restoring_until: int = 0  # The fixer may have more of its runs to put back.
 
 
 class Backfill(Record):

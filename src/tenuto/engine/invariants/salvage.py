@@ -67,10 +67,11 @@ async def _berths(turn: Turn, look: Look) -> list[Berth]:
     key = berths.key_in(look.audit.first.workflow_execution_started_event_attributes.header)
     for berth in berths.needed(turn, run.facts.workflow_type, key):
         if placed := await _place(look, lanes.PREFIX + berth.lane):
-            berth.id = placed[1].berth
+            berth.id, berth.asked_at = placed[1].berth, placed[1].at
             berth.standing = Standing.HELD if placed[1].holding else Standing.WAITING
         elif not run.unbegun:
             berth.id, berth.standing = berths.new_id(run, berth), Standing.HELD
+            berth.asked_at = run.facts.started_at
         found.append(berth)
     return found
 
