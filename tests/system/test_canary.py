@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 import tenuto
+from support import stores
 from support.damage import finish
 from support.server import Nodes, Server
 from tenuto.core.builtin import SYSTEM
@@ -43,7 +44,7 @@ async def test_every_case_passes(archiving):
     found = await one_pass(archiving)
     others = {name: (o.result, o.detail[:31]) for name, o in found.items() if o.result != "passed"}
     bare = {"searchAttributes": ("skipped", "This query needs a search index")}
-    assert others == (bare if archiving.raw.backend == "cassandra" else {})
+    assert others == (bare if archiving.raw.backend == "cassandra" and not stores.index else {})
     assert len(found) == 19
 
 

@@ -96,7 +96,7 @@ async def forgotten_attribute(rows):
 
 
 async def late_wake_up(rows):
-    await rows.put(wake_at=2**61)
+    await rows.put(wake_at=2**60)
 
 
 async def task_not_in_backlog(rows):

@@ -27,7 +27,7 @@ def test_each_name_has_its_invariant():
 async def overslept(server, count, **fields):
     for n in range(count):
         await server.start(f"w{n}", **fields)
-        await Rows(server, f"w{n}", **fields).put(wake_at=2**61)
+        await Rows(server, f"w{n}", **fields).put(wake_at=2**60)
 
 
 async def users_rows(server):

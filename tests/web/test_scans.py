@@ -10,7 +10,7 @@ async def test_scans_and_fixes_are_listed_with_their_findings(server, pages, mon
     for id in (HOSTILE, "other"):
         await server.start(id)
         await server.clock.advance(1)
-        await Rows(server, id).put(wake_at=2**61)
+        await Rows(server, id).put(wake_at=2**60)
     await scan(server, rps=4)
     await fix(server)
     assert "Fix Completed 2 fixed 2 runs" in await pages.text("/scans")
