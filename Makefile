@@ -152,6 +152,7 @@ bench: $(VENV)/installed-bench .tools/node_modules .tools/peers $(STORES:%=.tool
 	$(BIN)/python benchmarks/compare.py --slow-sync 5 --rounds 1
 	PYTHONPATH=tests $(BIN)/python benchmarks/stores.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/cluster.py
+	$(BIN)/python benchmarks/regions.py
 	$(BIN)/python benchmarks/peer_go.py
 	$(BIN)/python benchmarks/wide.py
 	$(BIN)/python benchmarks/search.py

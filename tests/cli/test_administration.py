@@ -42,7 +42,7 @@ def test_the_server_answers_for_clusters_and_archives(alone):
     alone.start("-w ID -wt T -cascope region -caname eu")
     assert alone.started()["activeClusterSelectionPolicy"]["clusterAttribute"]["name"] == "eu"
     assert "its failovers are forced" in alone.fails("d fo -ac cluster0 -fts 5")
-    assert alone("d fo -ac cluster0 -r drill").endswith("is active in cluster0.\n")
+    assert "is active in cluster0." in alone("d fo -ac cluster0 -r drill")
     assert len(alone.json("d lfh -a")) == 1
     alone("--do IDlocal d re -gd false")
     assert "is local" in alone.fails("--do IDlocal d fo -ac cluster0")

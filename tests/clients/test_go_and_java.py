@@ -1,6 +1,7 @@
 """Programs on Cadence's official Go and Java clients, which also call and serve our SDK."""
 
 import asyncio
+import contextlib
 import json
 import subprocess
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import tenuto
+from support.manual import follow
 
 pytestmark = [pytest.mark.clients, pytest.mark.timeout(900)]
 
@@ -108,3 +110,19 @@ async def test_a_tour_and_the_replay_of_an_export(processes, build):
     same, changed = (replay(command, code, processes.folder) for code in ("receipt", "changed"))
     assert same.returncode == 0, same.stderr
     assert changed.returncode and "nondeterministic" in changed.stderr.lower(), changed.stderr
+
+
+async def test_the_walk_through_of_regions_with_a_go_worker_for_each_cluster(processes):
+    command, workers = go(processes.folder), []
+
+    async def begin(*_):
+        for address in processes.addresses:
+            worker = subprocess.Popen([*command, "orders", address], stdin=subprocess.PIPE)
+            workers.append(stack.enter_context(worker))
+            stack.callback(worker.kill)
+        while "Last poll" not in processes.run("tasklist", "describe", "--tl", "default").stdout:
+            assert workers[0].poll() is None
+
+    with contextlib.ExitStack() as stack:
+        await follow(processes, HERE.parent.parent / "docs/regions.md", begin)
+        assert [worker.poll() for worker in workers] == [None] * 3

@@ -64,8 +64,9 @@ def unprivileged(program, folder):
 class Processes:
     def __init__(self, folder):
         self.folder = folder
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
+        self.ports = [free_port() for _ in range(3)]  # The later ones are for further clusters.
+        self.addresses = [f"127.0.0.1:{port}" for port in self.ports]
+        self.port, self.address = self.ports[0], self.addresses[0]
         self.env = os.environ | {"TENUTO_ADDRESS": self.address, "PYTHONPATH": str(TESTS)}
         self.env["TENUTO_UI_PORT"] = "0"
         self.store = f"sqlite:///{folder}/tenuto.db"
@@ -89,6 +90,10 @@ class Processes:
 
     async def server(self):
         return await self.spawn("server", "--port", str(self.port), until="Serving")
+
+    async def dev(self, *words):
+        ports = self.ports[: int(words[words.index("--clusters") + 1])]
+        return await self.spawn("dev", *words, "--port", ",".join(map(str, ports)), until="ready.")
 
     async def worker(self, *words):
         return await self.spawn("worker", *words, until="Working")

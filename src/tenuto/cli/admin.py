@@ -2,7 +2,7 @@
 
 import click
 
-from tenuto.cli import database, domain, flags, output, tasklist, values, workflow
+from tenuto.cli import database, dead_letters, domain, flags, output, tasklist, values, workflow
 from tenuto.cli.session import Session
 
 
@@ -12,7 +12,7 @@ def admin() -> None:
 
 
 admin.lacks(
-    "shard/shar history_host/hist kafka/ka elasticsearch/es isolation-groups/ig dlq "
+    "shard/shar history_host/hist kafka/ka elasticsearch/es isolation-groups/ig "
     "queue/q async-wf-queue/aq config/c",
     "This server has no such part to administer. See `tenuto admin --help` for what it has.",
 )
@@ -25,7 +25,7 @@ def cluster() -> None:
 
 cluster.lacks(
     "failover/fo failover_fast/fof rebalance/rb",
-    "This server is a single cluster, so its domains have nowhere to move.",
+    "Move each domain with `tenuto domain failover`. `tenuto domain list` shows them.",
 )
 
 
@@ -104,5 +104,5 @@ workflows.lacks(
     "A run is deleted when its retention ends. To end it, use `tenuto workflow terminate`.",
 )
 
-for _group in (cluster, database.database, domains, task_lists, workflows):
+for _group in (cluster, database.database, dead_letters.dlq, domains, task_lists, workflows):
     admin.add_command(_group)

@@ -1,11 +1,13 @@
 """`tenuto domain`."""
 
+import time
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tenuto.cli import (
     domain_settings,
+    failovers,
     flags,
     formats,
     migration,
@@ -83,12 +85,16 @@ def update(session: Session, /, security_token: str, reason: str | None, **given
         update_mask={"paths": list(changes)},
         **changes,
     )
-    session.call(methods.UPDATE_DOMAIN, request)
-    output.say(f"Domain {session.domain} is updated.")
+    began = time.monotonic()
+    updated = session.call(methods.UPDATE_DOMAIN, request).domain
+    if changes.keys() & {"active_cluster_name", "active_clusters"}:
+        failovers.see_through(session, updated, began)
+    else:
+        output.say(f"Domain {session.domain} is updated.")
 
 
 def _record(each: "pb.Domain") -> formats.Record:
-    from tenuto.views import words
+    from tenuto.views import domains, words
     from tenuto.wire import pb
 
     def archival(status: int) -> str:
@@ -103,6 +109,8 @@ def _record(each: "pb.Domain") -> formats.Record:
         "Status": words.constant(pb.DomainStatus.DESCRIPTOR, each.status).upper(),
         "IsGlobal": each.is_global_domain,
         "ActiveCluster": each.active_cluster_name,
+        "IsActiveActiveDomain": bool(placed := dict(domains.attributes(each))),
+        "ActiveClustersByClusterAttribute": placed,
         "Clusters": [cluster.cluster_name for cluster in each.clusters],
         "RetentionDays": each.workflow_execution_retention_period.seconds
         // domain_settings.DAY_SECONDS,
@@ -128,9 +136,9 @@ def _retention(each: "pb.Domain") -> str:
 
 
 def _show(each: "pb.Domain") -> None:
-    from tenuto.views.domains import archives
+    from tenuto.views import domains
 
-    record, scopes = _record(each), each.active_clusters.active_clusters_by_cluster_attribute
+    record = _record(each)
     output.facts(
         [
             ("Name", each.name),
@@ -139,20 +147,17 @@ def _show(each: "pb.Domain") -> None:
             ("Description", each.description),
             ("Owner", each.owner_email),
             ("Retention", _retention(each)),
-            ("Replication", "global" if each.is_global_domain else "local"),
+            ("Replication", domains.mode(each)),
             ("Clusters", ", ".join(record["Clusters"])),
             ("Active cluster", each.active_cluster_name),
-            *(
-                (f"Active for {scope}.{name}", info.active_cluster_name)
-                for scope in sorted(scopes)
-                for name, info in sorted(scopes[scope].cluster_attributes.items())
-            ),
-            *archives(each),
+            ("Failover", domains.handover(each)),
+            *((f"Active for {name}", cluster) for name, cluster in domains.attributes(each)),
+            *domains.archives(each),
         ]
     )
-    if each.data:
+    if data := domains.data(each):
         output.heading("Data")
-        output.facts(((key, value or '""') for key, value in record["DomainData"].items()), 2)
+        output.facts(((key, value or '""') for key, value in data), 2)
     if binaries := record["BadBinaries"]:
         output.say()
         output.table(["Bad binary", "By", "Since", "Reason"], [[*b.values()] for b in binaries])
@@ -192,6 +197,7 @@ def list_all(
     style: str | None,
 ) -> None:
     """Show the domains."""
+    from tenuto.views.domains import active_in
     from tenuto.wire import methods, pb
 
     if with_all and deprecated:
@@ -214,10 +220,14 @@ def list_all(
             output.say()
     else:
         rows = [
-            (d.name, _record(d)["Status"].lower(), _retention(d), d.owner_email, d.description)
+            [d.name, _record(d)["Status"].lower(), _retention(d), d.owner_email, d.description]
             for d in found
         ]
         headings = ["Name", "Status", "Retention", "Owner", "Description"]
+        if any(len(each.clusters) > 1 for each in found):
+            headings.insert(2, "Active in")
+            for row, each in zip(rows, found, strict=True):
+                row.insert(2, active_in(each))
         output.table(headings, rows, empty="No domain matches.")
 
 
@@ -262,57 +272,5 @@ def delete(session: Session, yes: bool, security_token: str) -> None:
     output.say(f"Domain {session.domain} is deleted.")
 
 
-@domain.command("failover/fo")
-@domain_settings.cluster_options
-@click.option("--reason", "-r", default="")
-@click.option("--failover_timeout_seconds", "--fts", "grace", type=values.COUNT, metavar="SECONDS")
-@click.pass_obj
-def failover(session: Session, /, reason: str, grace: int | None, **given: Any) -> None:
-    """Make a cluster the active one for a global domain."""
-    from tenuto.wire import methods, pb
-
-    request = pb.FailoverDomainRequest(
-        domain_name=session.domain,
-        domain_active_cluster_name=given["active_cluster"],
-        active_clusters=domain_settings.active_clusters(given),
-        reason=reason,
-        failover_timeout={"seconds": grace} if grace else None,
-    )
-    active = session.call(methods.FAILOVER_DOMAIN, request).domain.active_cluster_name
-    output.say(f"Domain {session.domain} is active in {active}.")
-
-
-@domain.command("list-failover-history/lfh")
-@click.option("--all", "-a", "with_all", is_flag=True, help="Every page, not only the latest.")
-@formats.options
-@click.pass_obj
-def failover_history(session: Session, with_all: bool, print_json: bool, style: str | None) -> None:
-    """Show the times that a domain has moved between clusters."""
-    from tenuto.wire import methods, pb
-
-    request = pb.ListFailoverHistoryRequest(filters={"domain_id": session.describe_domain().id})
-    page = session.call(methods.FAILOVER_HISTORY, request)
-    events = list(page.failover_events)
-    while with_all and page.next_page_token:
-        request.pagination.next_page_token = page.next_page_token
-        page = session.call(methods.FAILOVER_HISTORY, request)
-        events += page.failover_events
-    records = [
-        {
-            "Time": output.stamp(event.created_time),
-            "From": move.from_cluster.active_cluster_name,
-            "To": move.to_cluster.active_cluster_name,
-        }
-        for event in events
-        for move in event.cluster_failovers
-    ]
-    if print_json:
-        output.json_lines(events)
-    elif style:
-        formats.many(records, style)
-    else:
-        empty = f"The domain {session.domain} has never failed over."
-        output.table(["Time", "From", "To"], [[*each.values()] for each in records], empty=empty)
-
-
-domain.add_command(migration.migration)
+for _command in (failovers.failover, failovers.history, migration.migration):
+    domain.add_command(_command)

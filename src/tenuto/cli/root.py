@@ -13,6 +13,7 @@ from tenuto.cli import (
     canary,
     cluster,
     completion,
+    dev,
     domain,
     flags,
     lane,
@@ -40,11 +41,16 @@ def _explained(error: Exception) -> str | None:
     """The message of an error that is not a bug."""
     from tenuto.blobs import BlobError
     from tenuto.sdk.payloads import PayloadError
-    from tenuto.wire.errors import ApiError, DeadlineExceeded
+    from tenuto.wire.errors import ApiError, DeadlineExceeded, DomainNotActive
     from tenuto.wire.export import BadExport
 
     if isinstance(error, DeadlineExceeded):
         return f"{error} --context_timeout sets how long a call may take."
+    if isinstance(error, DomainNotActive):
+        return (
+            f"{error} Give --address the active cluster's, which `tenuto cluster replication` "
+            "shows, or move the domain with `tenuto domain failover`."
+        )
     if isinstance(error, BlobError | PayloadError):
         return f"{error} --app MODULE gives this command your application's tenuto.Payloads."
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
@@ -154,6 +160,7 @@ def root(
 
 
 root.add_command(server.server)
+root.add_command(dev.dev)
 root.add_command(worker.worker)
 root.add_command(workflow.workflow)
 root.add_command(domain.domain)

@@ -1,6 +1,7 @@
 """`tenuto server`."""
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, BinaryIO
 
 import click
@@ -10,8 +11,9 @@ from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT
 
 if TYPE_CHECKING:
     from tenuto.core.group import Group
+    from tenuto.node.node import Listen, Node, Ui
 
-_UI_PORT = 8088
+UI_PORT = 8088
 
 store_option = click.option(
     "--store",
@@ -88,7 +90,7 @@ def _group(file: BinaryIO | None, name: str) -> "Group":
     type=click.IntRange(0, 65535),
     envvar="TENUTO_UI_PORT",
     show_envvar=True,
-    help=f"The web UI's port. By default {_UI_PORT}, or a free one if that is taken.",
+    help=f"The web UI's port. By default {UI_PORT}, or a free one if that is taken.",
 )
 @click.option("--ui-host", multiple=True, help="A further name by which browsers reach the web UI.")
 @click.option("--no-ui", is_flag=True, help="Serve no web UI.")
@@ -111,14 +113,10 @@ def server(
     log_format: str | None,
 ) -> None:
     """Run a server until it is interrupted."""
-    import logging
-
     from tenuto.archive.shelves import Shelves
-    from tenuto.engine.settings import Settings
     from tenuto.env import Env
     from tenuto.node import logs
-    from tenuto.node.node import Listen, Ui, run_node
-    from tenuto.store.urls import redact
+    from tenuto.node.node import Listen, Ui
 
     try:
         Shelves(archives, Env())
@@ -126,20 +124,40 @@ def server(
         raise click.BadParameter(str(error), param_hint="--archive") from None
     group = _group(clusters, cluster)
     logs.configure(log_format, log_level)
-    log = logging.getLogger("tenuto.server")
-    ui_listen = Listen(host, _UI_PORT if ui_port is None else ui_port, insecure)
+    ui_listen = Listen(host, UI_PORT if ui_port is None else ui_port, insecure)
     ui = None if no_ui else Ui(ui_listen, may_move=ui_port is None, hosts=ui_host)
+    serve(store, Listen(host, port, insecure, advertise), archives, ui, group, search_index)
 
-    async def serve() -> None:
+
+def serve(
+    store: str,
+    listen: "Listen",
+    archives: tuple[str, ...],
+    ui: "Ui | None",
+    group: "Group",
+    search_index: str | None = None,
+    on_ready: Callable[["Node"], None] = lambda _: None,
+) -> None:
+    """Until a signal comes."""
+    import logging
+
+    from tenuto.engine.settings import Settings
+    from tenuto.env import Env
+    from tenuto.node.node import run_node
+    from tenuto.store.urls import redact
+
+    log = logging.getLogger("tenuto.server")
+
+    async def run() -> None:
         stop = running.stop_signal()
-        listen = Listen(host, port, insecure, advertise)
         settings = Settings(archives=archives)
         starting = run_node(store, Env(), listen, settings, ui, search_index, group=group)
         async with running.unless(stop, starting) as node:
             running.settle_memory()
             where = {"address": node.address, "ui": node.ui_url, "store": redact(store)}
             log.info("Serving", extra=where)
+            on_ready(node)
             await stop.wait()
             log.info("Stopping")
 
-    running.run(serve())
+    running.run(run())

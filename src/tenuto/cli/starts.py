@@ -135,6 +135,10 @@ def fields(session: Session, given: dict[str, Any]) -> dict[str, Any]:
 
 def warn_if_unserved(session: Session, task_list: str) -> None:
     from tenuto.cli import tasklist
+    from tenuto.wire import methods
 
-    if not tasklist.ask(session, task_list, "decision").pollers:
+    if tasklist.ask(session, task_list, "decision").pollers:
+        return
+    where = session.call(methods.WHERE, session.domain)
+    if where.active == [where.cluster]:  # Or the run may be in a cluster that has workers.
         output.note(f"No worker polls the task list {task_list} yet, so the run waits for one.")

@@ -1,16 +1,13 @@
 """`tenuto worker`."""
 
 import contextlib
-import os
 import signal
 import sys
-import threading
 from dataclasses import dataclass
-from typing import Any
 
 import click
 
-from tenuto.cli import app, running
+from tenuto.cli import app, children, running
 from tenuto.cli.session import Session
 
 
@@ -54,7 +51,6 @@ def worker(
 
 def _work(job: _Job) -> None:
     import logging
-    import multiprocessing
     from datetime import timedelta
 
     from tenuto.connection import connect
@@ -68,8 +64,6 @@ def _work(job: _Job) -> None:
 
     async def work() -> None:
         stop = running.stop_signal()
-        if parent := multiprocessing.parent_process():
-            threading.Thread(target=_follow, args=(parent,), daemon=True).start()
         async with contextlib.AsyncExitStack() as stack:
             client, warned = None, False
             while client is None:
@@ -103,15 +97,8 @@ def _work(job: _Job) -> None:
     running.run(work())
 
 
-def _follow(supervisor: Any) -> None:
-    """Stop with the supervisor, even if it is killed."""
-    supervisor.join()
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
 def _work_as_child(job: _Job) -> None:
-    if sys.platform != "win32":
-        os.setpgid(0, 0)  # Ctrl-C reaches the supervisor alone, which passes it on once.
+    children.follow_parent()
     try:
         _work(job)
     except click.ClickException as error:
@@ -125,19 +112,12 @@ def _supervise(job: _Job, count: int) -> None:
     import multiprocessing.connection
 
     spawn = multiprocessing.get_context("spawn")
-    children = [spawn.Process(target=_work_as_child, args=(job,)) for _ in range(count)]
-    for child in children:
+    workers = [spawn.Process(target=_work_as_child, args=(job,)) for _ in range(count)]
+    for child in workers:
         child.start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
-        multiprocessing.connection.wait([child.sentinel for child in children])
-    try:
-        for child in children:
-            child.terminate()
-        for child in children:
-            child.join()
-    finally:
-        for child in children:
-            child.kill()
-    if any(child.exitcode for child in children):
+        multiprocessing.connection.wait([child.sentinel for child in workers])
+    children.stop(workers)
+    if any(child.exitcode for child in workers):
         raise click.ClickException("A worker process failed, so the others were stopped.")

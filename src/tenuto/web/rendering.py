@@ -10,7 +10,7 @@ import jinja2
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from tenuto.views import failures, lanes, payloads, runs, words
+from tenuto.views import clusters, domains, failures, lanes, payloads, runs, words
 from tenuto.web import addresses
 from tenuto.wire.values import instant, span
 
@@ -79,6 +79,8 @@ def templates(assets: Assets) -> jinja2.Environment:
         with_query=addresses.with_query,
         show=payloads.show,
         read_failure=failures.read,
+        clusters=clusters,
+        domains=domains,
         runs=runs,
         policy=lanes.policy,
         words=words,

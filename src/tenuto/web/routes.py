@@ -14,6 +14,7 @@ from tenuto.web.pages import (
     actions,
     archive,
     attention,
+    clusters,
     domains,
     downloads,
     history,
@@ -51,6 +52,7 @@ _RUN = _DOMAIN + "/runs/{workflow}/{run}"
 _PAGES: dict[str, Page] = {
     "/": domains.listed,
     "/static/{file}": _asset,
+    "/clusters": clusters.listed,
     "/scans": scans.listed,
     "/scans/{name}": scans.one,
     _DOMAIN: domains.home,
@@ -120,6 +122,7 @@ async def _answer(visit: Visit, page: Page) -> Response:
     try:
         if visit.domain:
             await visit.call(methods.DESCRIBE_DOMAIN, pb.DescribeDomainRequest(name=visit.domain))
+            visit.where = await visit.call(methods.WHERE, visit.domain)
             known = visit.domain
         if visit.is_post:
             await visit.read_form()

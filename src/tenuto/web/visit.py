@@ -19,6 +19,7 @@ from tenuto.web.once import Once
 from tenuto.wire import limits
 from tenuto.wire.errors import ApiError, BadRequest, Code
 from tenuto.wire.methods import Channel, Method
+from tenuto.wire.replication import Where
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -62,6 +63,7 @@ class Visit:
         self.now = site.env.clock.now()
         self.is_post = request.method == "POST"
         self.form: dict[str, str] = {}
+        self.where: Where | None = None  # Of the domain, once that is known to exist.
 
     def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> Awaitable[R]:
         return self.site.channel.call(method, request, timeout)

@@ -1,6 +1,7 @@
 // A tour of the server with Cadence's Go client. It prints what it saw as one line of JSON, and
 // then keeps its worker running until its input is closed. With `replay WORKFLOW FILE` it replays
-// an exported history instead, against the workflow of that name.
+// an exported history instead, against the workflow of that name. With `orders ADDRESS` it is
+// the worker of orders.go.
 package main
 
 import (
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	apiv1 "github.com/uber/cadence-idl/go/proto/api/v1"
+	"go.uber.org/cadence/.gen/go/cadence/workflowserviceclient"
 	"go.uber.org/cadence/.gen/go/shared"
 	"go.uber.org/cadence/activity"
 	"go.uber.org/cadence/client"
@@ -128,24 +130,31 @@ func replay(name, file string) error {
 	return replayer.ReplayWorkflowHistoryFromJSONFile(zap.NewNop(), file)
 }
 
-func main() {
-	if os.Args[1] == "replay" {
-		check(replay(os.Args[2], os.Args[3]))
-		return
-	}
-	outbound := grpc.NewTransport().NewSingleOutbound(os.Args[1])
+func dial(address string) workflowserviceclient.Interface {
+	outbound := grpc.NewTransport().NewSingleOutbound(address)
 	dispatcher := yarpc.NewDispatcher(yarpc.Config{
 		Name: "tour", Outbounds: yarpc.Outbounds{"cadence-frontend": {Unary: outbound}},
 	})
 	check(dispatcher.Start())
 	config := dispatcher.ClientConfig("cadence-frontend")
-	service := compatibility.NewThrift2ProtoAdapter(compatibility.AdapterClients{
+	return compatibility.NewThrift2ProtoAdapter(compatibility.AdapterClients{
 		Domain:     apiv1.NewDomainAPIYARPCClient(config),
 		Workflow:   apiv1.NewWorkflowAPIYARPCClient(config),
 		Worker:     apiv1.NewWorkerAPIYARPCClient(config),
 		Visibility: apiv1.NewVisibilityAPIYARPCClient(config),
 	})
+}
 
+func main() {
+	switch os.Args[1] {
+	case "replay":
+		check(replay(os.Args[2], os.Args[3]))
+		return
+	case "orders":
+		orders(os.Args[2])
+		return
+	}
+	service := dial(os.Args[1])
 	w := worker.New(service, domain, taskList, worker.Options{EnableSessionWorker: true, Logger: zap.NewNop()})
 	w.RegisterWorkflowWithOptions(tour, workflow.RegisterOptions{Name: "tour"})
 	w.RegisterWorkflowWithOptions(receipt, workflow.RegisterOptions{Name: "receipt"})

@@ -24,6 +24,7 @@ def status(info: "pb.WorkflowExecutionInfo") -> str:
 
 def _facts(found: "pb.DescribeWorkflowExecutionResponse") -> Iterator[tuple[str, object]]:
     from tenuto.views import words
+    from tenuto.views.domains import attribute_name
     from tenuto.wire import attention, lanes, reserved
     from tenuto.wire.values import FOREVER, span
 
@@ -40,6 +41,8 @@ def _facts(found: "pb.DescribeWorkflowExecutionResponse") -> Iterator[tuple[str,
     if lanes.PLACE in notes:
         yield "Lane", f"{notes[lanes.NAME]}, in place {notes[lanes.PLACE]}"
     yield "Task list", info.task_list
+    policy = info.active_cluster_selection_policy
+    yield "Cluster attribute", attribute_name(policy.cluster_attribute)
     yield "Started", output.stamp(info.start_time)
     if info.execution_time.seconds > info.start_time.seconds:
         yield "Begins", output.stamp(info.execution_time)

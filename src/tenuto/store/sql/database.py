@@ -18,6 +18,10 @@ class SqlDatabase:
         self._driver = driver
         self._pool = Pool(driver)
 
+    async def create_another(self, name: str) -> None:
+        """On the same server. The name must need no escapes."""
+        await self._pool.change(Use.SCHEMA, f'CREATE DATABASE "{name}"')
+
     async def schema_version(self) -> str | None:
         return await self._pool.run(Use.READ, self._version)
 

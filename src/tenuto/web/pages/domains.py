@@ -2,7 +2,6 @@
 
 from starlette.responses import RedirectResponse, Response
 
-from tenuto.views.domains import archives
 from tenuto.web.addresses import link
 from tenuto.web.visit import ROWS, Visit
 from tenuto.wire import methods, pb
@@ -21,4 +20,11 @@ async def home(visit: Visit) -> Response:
 
 async def settings(visit: Visit) -> Response:
     found = await visit.call(methods.DESCRIBE_DOMAIN, pb.DescribeDomainRequest(name=visit.domain))
-    return visit.page("settings.html", record=found.domain, archives=archives(found.domain))
+    request = pb.ListFailoverHistoryRequest(
+        filters={"domain_id": found.domain.id},
+        pagination={"page_size": ROWS, "next_page_token": visit.token()},
+    )
+    page = await visit.call(methods.FAILOVER_HISTORY, request)
+    return visit.page(
+        "settings.html", record=found.domain, events=page.failover_events, more=page.next_page_token
+    )
