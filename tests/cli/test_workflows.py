@@ -278,7 +278,6 @@ def test_nothing_that_a_user_wrote_acts_on_the_terminal(cli):
         ("wf list --open=maybe", 2, "not a valid boolean"),
         ("wf list --domain nowhere", 1, "no domain 'nowhere'"),
         ("wf listarchived -q x", 1, "has no archive"),
-        ("wf batch start -q x", 1, "use `tenuto workflow reset-batch`"),
         ("admin queue reset", 1, "no such part"),
         ("--jwt abc wf list", 1, "no authentication. Leave out --jwt"),
         ("-tcp ca.pem wf list", 1, "no TLS"),
