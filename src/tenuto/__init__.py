@@ -170,6 +170,7 @@ _MODULES = {
         "ApiError",
         "BadRequest",
         "DeadlineExceeded",
+        "DomainNotActive",
         "NotFound",
         "QueryFailed",
         "ServiceBusy",
