@@ -160,6 +160,8 @@ class Feed:
             if self._cursor is None:
                 self._cursor, self._is_stale = _START, False
             await engine.commits.landed()
+            if not engine.commits.is_sound:
+                return  # A commit in doubt may land until its shards have new epochs.
             held = engine.commits.held()
             rows = await engine.store.backlog(self.queue, self._cursor, self._page, held)
             for row in rows:

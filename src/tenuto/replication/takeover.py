@@ -66,6 +66,8 @@ class Takeover:
             if site.is_here
         ]
         await engine.commits.flushed()
+        if not engine.commits.is_sound:
+            return False
         if not all(await asyncio.gather(*(self._clear(domain, shelf) for shelf in shelves))):
             return False
         if of_lanes and shelves:
