@@ -190,9 +190,12 @@ class RegionWorld(World):
         await user.client.set_lane(flows.typed_job, tenuto.Lane(limit=self.pick.randint(1, 3)))
         self._is_stormy = True
         self._blow()
+        self.later(self.span(SECOND // 10, 3 * SECOND), lambda: self._blow("lost region"))
         telling = (story(user, f"{story.__name__}-{n}") for n, story in enumerate(self._stories))
         await asyncio.gather(*telling)
         self._janitor = asyncio.create_task(rifts.tidy(user))
+        while self._is_stormy and (self._unfinished() or not self.struck["failed over"]):
+            await process.env.sleep(SECOND // 2)
 
     def _blow(self, fault=None):
         if fault not in ("failover", "partition", "lost region") or not self._is_stormy:
@@ -228,6 +231,7 @@ class RegionWorld(World):
             )
         with contextlib.suppress(ApiError):
             await desk.call(methods.FAILOVER_DOMAIN, request)
+            self.struck["failed over"] += 1
 
     def _unfinished(self):
         found = []
