@@ -34,7 +34,7 @@ def lose_shipments():
         async def refuse(receiver, shipment):
             if shipment.workflow_id == workflow_id:
                 raise Unavailable("It was lost on its way.")
-            await take(receiver, shipment)
+            return await take(receiver, shipment)
 
         return mock.patch.object(Receiver, "take", refuse)
 

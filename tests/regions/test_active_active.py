@@ -41,7 +41,7 @@ async def test_one_attribute_fails_over_alone_and_its_chain_keeps_it(regions):
     record = await a.fail_over(east="a")
     named = record.active_clusters.active_clusters_by_cluster_attribute["region"].cluster_attributes
     assert {name: at.failover_version for name, at in named.items()} == {"east": 10, "west": 2}
-    assert record.failover_version == 10
+    assert record.failover_version == 0
     assert [await decided_by(region) for region in (a, b, c)] == ["east", None, "west"]
     with pytest.raises(BadRequest, match="domain update --active_clusters"):
         await a.fail_over(north="a")

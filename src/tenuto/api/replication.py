@@ -39,9 +39,11 @@ def _at_owner(
     return peers.at_owner(shard, lambda _: here(), method, request, call.timeout)
 
 
-async def ship(call: Call, request: calls.Shipment) -> None:
+async def ship(call: Call, request: calls.Shipment) -> bool:
     key = (request.domain_id, request.workflow_id)
-    await _at_owner(call, key, calls.SHIP, request, lambda: call.replicator.receiver.take(request))
+    return await _at_owner(
+        call, key, calls.SHIP, request, lambda: call.replicator.receiver.take(request)
+    )
 
 
 async def survey(call: Call, request: calls.Ask) -> calls.Survey:
@@ -61,7 +63,7 @@ async def blob(call: Call, piece: calls.Piece) -> bytes | None:
     return await call.engine.store.blob_chunk(piece.key, piece.index, sealed=True)
 
 
-async def domains(call: Call, request: calls.Catalog) -> dict[str, str]:
+async def domains(call: Call, request: calls.Catalog) -> calls.Receipt:
     return await catalog.take(call.engine, request)
 
 

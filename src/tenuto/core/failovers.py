@@ -58,7 +58,8 @@ def fail_over(
             source = (before.active_cluster_name, before.failover_version)
             moves.append(Move(attribute, *source, cluster, version))
     target = record.active_cluster_name = target or old.active_cluster_name
-    record.failover_version = group.next_version(target, old.failover_version + bool(moves))
+    # Cadence raises this at an attribute's failover too, which could undo another cluster's.
+    record.failover_version = group.next_version(target, old.failover_version)
     if target != old.active_cluster_name:
         source = (old.active_cluster_name, old.failover_version)
         moves.append(Move("", *source, target, record.failover_version))

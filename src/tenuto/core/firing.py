@@ -175,14 +175,14 @@ def request(turn: Turn, run: Run, place_id: int) -> pb.StartWorkflowExecutionReq
     return asked
 
 
-def _seat(letter: Letter) -> Seat:
+def seat(letter: Letter) -> Seat:
     return Seat(letter.sender.workflow_id, letter.sender.run_id, letter.message.event_id)
 
 
 def start(turn: Turn, letter: Letter) -> str | None:
     if earlier := turn.workflow.seen(letter.request_key):
         current = turn.find()
-        if current is None or current.live.seat != _seat(letter):
+        if current is None or current.live.seat != seat(letter):
             return None  # Another place made this fire's run, as in a second backfill.
         # After a failover, the news of its end may have gone to a branch that has lost.
         return earlier if current.open or letter.doubted_for < 0 else None
@@ -190,7 +190,7 @@ def start(turn: Turn, letter: Letter) -> str | None:
         run = starts.create(turn, letter.event, runs.describe_start(letter.event))
     except (WorkflowExists, BadRequest):
         return None
-    run.live.seat = _seat(letter)
+    run.live.seat = seat(letter)
     runs.begin(turn, run)
     return run.run_id
 
@@ -207,7 +207,7 @@ def started(turn: Turn, run: Run, letter: Letter, run_id: str | None) -> None:
 
 def oust(turn: Turn, letter: Letter) -> str | None:
     run = turn.find()
-    if run is None or not run.open or run.live.seat != _seat(letter):
+    if run is None or not run.open or run.live.seat != seat(letter):
         return None
     if letter.message.errand == Errand.CANCEL_HOLDER:
         return externals.ask_to_cancel(turn, run, letter)

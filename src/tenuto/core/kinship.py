@@ -115,10 +115,9 @@ def parent_answered(turn: Turn, run: Run, letter: Letter, answer: str | None) ->
 
 def check_holder(turn: Turn, letter: Letter) -> str | None:
     """Whether a schedule's run is still open. One that never arrived is started again."""
-    is_new = not turn.workflow.seen(letter.request_key)
-    if is_new and letter.doubted_for >= _ORPHANED:
-        return None
-    return firing.start(turn, letter)
+    if (run := turn.find()) and run.live.seat == firing.seat(letter):
+        return run.run_id if run.open else None
+    return firing.start(turn, letter) if letter.doubted_for < _ORPHANED else None
 
 
 def holder_answered(turn: Turn, run: Run, letter: Letter, taker: str | None) -> None:

@@ -32,7 +32,10 @@ class Delta(Record):
 
 
 class Shipment(Record):
-    """It is acknowledged once the receiver has durably taken it, beaten it or parked it."""
+    """It is acknowledged once the receiver has durably taken it, beaten it or parked it.
+
+    The answer is false if it was parked.
+    """
 
     domain_id: str
     workflow_id: str
@@ -59,7 +62,7 @@ class Copy(Record):
 class Survey(Record):
     record: WorkflowRecord
     runs: list[Copy]
-    older: list[str]  # Closed runs that the asker also lacks, and that did not fit.
+    earlier: str  # The latest of the runs that the asker may also lack, and that did not fit.
 
 
 class Span(Record):
@@ -74,8 +77,14 @@ class Piece(Record):
 
 
 class Catalog(Record):
+    source: str
     records: list[pb.Domain]
     search_kinds: dict[str, int]
+
+
+class Receipt(Record):
+    refusals: dict[str, str]  # Why, for each domain's id or attribute's name.
+    has_dead_letters: bool
 
 
 class Abroad(Record):
@@ -108,11 +117,11 @@ def _method(name: str, request: Any, response: Any) -> Method[Any, Any]:
     return Method(f"/tenuto.v1.Replication/{name}", codec(request), codec(response))
 
 
-SHIP: Method[Shipment, None] = _method("Ship", Shipment, None)
+SHIP: Method[Shipment, bool] = _method("Ship", Shipment, bool)
 SURVEY: Method[Ask, Survey] = _method("Survey", Ask, Survey)
 HISTORY: Method[Span, list[Chunk]] = _method("History", Span, list[Chunk])
 BLOB: Method[Piece, bytes | None] = _method("Blob", Piece, bytes | None)
-DOMAINS: Method[Catalog, dict[str, str]] = _method("Domains", Catalog, dict[str, str])
+DOMAINS: Method[Catalog, Receipt] = _method("Domains", Catalog, Receipt)
 GREET: Method[Empty, list[pb.Domain]] = _method("Greet", Empty, list[pb.Domain])
 DELIVER: Method[Abroad, str | None] = _method("Deliver", Abroad, str | None)
 DRAIN: Method[Drain, Drained] = _method("Drain", Drain, Drained)

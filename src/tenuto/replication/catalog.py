@@ -11,7 +11,7 @@ from tenuto.core.domains import Domain
 from tenuto.engine.engine import Engine
 from tenuto.engine.runs import Target
 from tenuto.env import SECOND
-from tenuto.replication import calls
+from tenuto.replication import calls, dead_letters
 from tenuto.replication.remotes import Remotes
 from tenuto.search.attributes import DEFAULTS
 from tenuto.store.protocol import StoreError
@@ -30,6 +30,7 @@ class Sync:
     def __init__(self, engine: Engine, remotes: Remotes, name: str) -> None:
         self.trouble = ""
         self.refusal = ""
+        self.has_dead_letters = True  # Of ours, until it says otherwise.
         self._engine = engine
         self._remotes = remotes
         self._name = name
@@ -70,14 +71,15 @@ class Sync:
         ]
         new.sort(key=lambda domain: not domain.is_deleted)  # Which frees names for the others.
         for first in range(0, max(len(new), 1), _PAGE):
-            catalog = calls.Catalog([domain.record for domain in new[first : first + _PAGE]], kinds)
-            refusals |= await self._remotes.call(self._name, calls.DOMAINS, catalog, 10 * SECOND)
+            records = [domain.record for domain in new[first : first + _PAGE]]
+            catalog = calls.Catalog(self._engine.group.here, records, kinds)
+            receipt = await self._remotes.call(self._name, calls.DOMAINS, catalog, 10 * SECOND)
+            refusals, self.has_dead_letters = refusals | receipt.refusals, receipt.has_dead_letters
         self._sent |= {domain.id: domain for domain in new if domain.id not in refusals}
         self._changes, self.refusal = changes, " ".join(refusals.values())
 
 
-async def take(engine: Engine, catalog: calls.Catalog) -> dict[str, str]:
-    """Says why it refused those that it did, by id."""
+async def take(engine: Engine, catalog: calls.Catalog) -> calls.Receipt:
     known, refusals = engine.domains, {}
     if new := {k: v for k, v in catalog.search_kinds.items() if k not in known.search_kinds}:
         with contextlib.suppress(BadRequest):  # Another node has just added them.
@@ -90,7 +92,7 @@ async def take(engine: Engine, catalog: calls.Catalog) -> dict[str, str]:
             await merge(engine, record)
         except DomainExists:
             refusals[record.id] = f"{engine.group.here} has another domain named {record.name}."
-    return refusals
+    return calls.Receipt(refusals, bool(await dead_letters.read(engine, catalog.source, None, 1)))
 
 
 async def merge(engine: Engine, record: pb.Domain) -> None:

@@ -109,6 +109,11 @@ class Feed:
         self._give_up_deltas(owed)
         self._queue(key, owed, since)
 
+    def doubt(self, key: Key) -> None:
+        """A change may have been committed that we are not told of."""
+        if owed := self._owed.get(key):
+            self._notify(key, owed, self._engine.env.clock.now())
+
     def read_again(self) -> None:
         """The log may have rows that are not in memory."""
         if not self._is_stale:
@@ -182,7 +187,8 @@ class Feed:
             if needs_notice:
                 owed.relay_at = 0
                 await self._describe(shipment, rows)
-            await self._remotes.call(self.name, calls.SHIP, shipment)
+            if not await self._remotes.call(self.name, calls.SHIP, shipment):
+                self.sync.has_dead_letters = True
         except (ApiError, StoreError) as error:
             if isinstance(error, Moved):  # The next owner finds its rows.
                 self._give_up_deltas(self._owed.pop(key))
@@ -270,7 +276,11 @@ class Feed:
 
     def owes(self, key: Key) -> bool:
         owed = self._owed.get(key)
-        return self._is_unread or bool(owed and (owed.since or owed.relay_at))
+        return (
+            self._is_unread
+            or self.sync.has_dead_letters
+            or bool(owed and (owed.since or owed.relay_at))
+        )
 
     def info(self) -> FeedInfo:
         now, group = self._engine.env.clock.now(), self._engine.group

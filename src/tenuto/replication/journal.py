@@ -110,6 +110,8 @@ class Journal:
     def lost(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             self._debts.pop(entry.key, None)
+            for feed in self._feeds.values():
+                feed.doubt(entry.key)
             if entry.flying is None:
                 self._flying.pop(entry.key, None)
         if any(entry.record.timeline is not None for entry in entries):

@@ -15,8 +15,9 @@ from tenuto.engine import saved
 from tenuto.engine.cache import NO_RUN, Entry, Key
 from tenuto.engine.engine import Engine
 from tenuto.replication import dead_letters
+from tenuto.replication.arrivals import take_record
 from tenuto.replication.calls import KINDS, Delta, Shipment
-from tenuto.replication.catch_up import CatchUp, take_record
+from tenuto.replication.catch_up import CatchUp
 from tenuto.replication.dead_letters import Cause, Unfit
 from tenuto.replication.fetching import Fetcher
 from tenuto.replication.journal import Journal
@@ -53,12 +54,14 @@ class Receiver:
     def is_busy(self, key: Key) -> bool:
         return key in self._turns and self._turns[key].locked()
 
-    async def take(self, shipment: Shipment) -> None:
+    async def take(self, shipment: Shipment) -> bool:
         key = (shipment.domain_id, shipment.workflow_id)
         try:
             await self._try(shipment)
         except Unfit as why:
             await dead_letters.park(self._engine, shipment.source, key, shipment.extras, why)
+            return False
+        return True
 
     async def fetch_again(self, source: str, key: Key, run_id: str) -> None:
         extras = [] if run_id == NO_RUN else [run_id]

@@ -19,6 +19,7 @@ from tenuto.replication.dead_letters import Cause, Unfit
 from tenuto.replication.journal import Journal, timeline_of
 from tenuto.store.protocol import Chunk, DeleteBranch
 from tenuto.wire import limits, pb
+from tenuto.wire.errors import Unavailable
 
 _BRANCH = "strays@"
 
@@ -59,15 +60,20 @@ async def copy(
 ) -> None:
     """Take those of another cluster's that are new to us."""
     runs, cache, found = engine.runs, engine.commits.cache, []
+    page: dict[tuple[str, int], Chunk] = {}
     for name, stray in theirs.items():
-        if not (await cache.load(key, NO_RUN, name)).seen(name):
+        if (await cache.load(key, NO_RUN, name)).seen(name):
+            continue
+        if (stray.branch, stray.position) not in page:
+            rest = Span(stray.branch, stray.position, stray.position + limits.PAGE_EVENTS)
             try:
-                chunk, *_ = await fetcher.chunks(source, key, _span(stray))
+                page = {chunk[:2]: chunk for chunk in await fetcher.chunks(source, key, rest)}
             except Unfit as why:
                 if why.cause != Cause.HISTORY:
                     raise
-                continue  # They have seen it in their timeline since, which is on its way.
-            found.append((pb.History.FromString(chunk.data).events[0], stray.chain))
+                raise Unavailable("Its strays changed while they were being copied.") from None
+        data = page[stray.branch, stray.position].data
+        found.append((pb.History.FromString(data).events[0], stray.chain))
     if not found:
         return
     async with runs.still(key) as entry:

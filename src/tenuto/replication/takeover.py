@@ -16,7 +16,7 @@ from tenuto.env import MILLISECOND, SECOND
 from tenuto.replication import calls, strays
 from tenuto.replication.marks import lagging
 from tenuto.replication.receiver import Receiver
-from tenuto.store.protocol import StoreError, Wake
+from tenuto.store.protocol import Damaged, StoreError, Wake
 from tenuto.wire.errors import ApiError
 
 log = logging.getLogger(__name__)
@@ -110,9 +110,10 @@ class Takeover:
             if has_strays:
                 async with self._receiver.turn(key):
                     await strays.apply(engine, key)
-        except (ApiError, StoreError):
-            return False
-        except Exception:
-            log.exception("Cannot take a run over", extra={"workflow_id": row.workflow_id})
-            return False
+        except Exception as error:
+            if isinstance(error, ApiError | StoreError) and not isinstance(error, Damaged):
+                return False
+            # It stays parked, and must not keep the domain's lanes shut.
+            log.error("Cannot take a run over: %r", error, extra={"workflow_id": row.workflow_id})
+            return True
         return is_done and not has_strays
