@@ -155,6 +155,13 @@ class Runs:
             await entry.lock.wait()
         return entry
 
+    @contextlib.asynccontextmanager
+    async def still_replica(self, key: Key) -> AsyncIterator[Entry]:
+        async with self.still(key) as entry:
+            if entry is not await self.replica(key, holds_lock=True):
+                raise commit_failed()
+            yield entry
+
     async def replica(self, key: Key, *, holds_lock: bool = False) -> Entry:
         """Like `record`, with a timeline."""
         entry = await self.record(key, holds_lock=holds_lock)

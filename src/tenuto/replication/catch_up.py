@@ -127,7 +127,7 @@ class CatchUp:
     async def _add(self, copy: Copy) -> None:
         """A closed run that is not the current one."""
         await self._fetch([copy])
-        async with self._runs.still(self._key) as entry:
+        async with self._runs.still_replica(self._key) as entry:
             (arrival,) = await self._arrivals([copy])
             keys = {} if arrival.run.live.lost else await self._requests([arrival])
             async with self._runs.rewriting(entry):
@@ -184,8 +184,7 @@ class CatchUp:
     async def _replace(self, survey: Survey, copies: Sequence[Copy]) -> None:
         theirs = survey.record
         assert theirs.timeline is not None
-        async with self._runs.still(self._key) as entry:
-            await self._runs.replica(self._key, holds_lock=True)
+        async with self._runs.still_replica(self._key) as entry:
             relation = timelines.relation(timeline_of(entry).eras, theirs.timeline.eras)
             if relation not in (Relation.BEHIND, Relation.LOSING):
                 return

@@ -76,8 +76,7 @@ async def copy(
         found.append((pb.History.FromString(data).events[0], stray.chain))
     if not found:
         return
-    async with runs.still(key) as entry:
-        await runs.replica(key, holds_lock=True)
+    async with runs.still_replica(key) as entry:
         staged = await stage(engine, entry, found)
         new = {k: v for k, v in staged.items() if not (await cache.load(key, NO_RUN, k)).seen(k)}
 
