@@ -12,6 +12,7 @@ from support import object_stores
 from support.archives import ENABLED
 from support.processes import free_port
 from support.relay import Relay
+from tenuto.sdk import remote
 from tenuto.wire import limits, methods, pb
 from tenuto.wire.errors import Unavailable
 
@@ -74,7 +75,7 @@ class Runs:
         )
         found = [
             i
-            async for page in self.client._pages(methods.LIST_ARCHIVED, request)
+            async for page in remote.pages(self.client.call, methods.LIST_ARCHIVED, request)
             for i in page.executions
         ]
         return [
