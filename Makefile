@@ -31,7 +31,7 @@ test: $(VENV)/installed-dev
 
 # Two lists of targets run side by side, so one JVM server is up at a time. The drill's leases are
 # in real time, so it runs alone.
-test-all: tools test
+test-all: $(VENV)/installed-dev tools test
 	@$(MAKE) --jobs 2 --output-sync BRIEF=1 with-jvm without-jvm
 	@$(MAKE) test-drill
 

@@ -1,10 +1,9 @@
-import asyncio
 import contextlib
 
 import pytest
 
 import tenuto
-from support.clock import settle
+from support.clock import Unfinished, settle
 
 
 class World:
@@ -36,15 +35,10 @@ class World:
         return handle
 
     async def finish(self, work, within=600):
-        """Move the clock until something is done."""
-        task = asyncio.ensure_future(work)
-        await settle()
-        for _ in range(within + 1):
-            if task.done():
-                return task.result()
-            await self.advance(1)
-        task.cancel()
-        raise AssertionError(f"It did not finish: {await self.server.story()}")
+        try:
+            return await self.server.clock.finish(work, within)
+        except Unfinished:
+            raise AssertionError(f"It did not finish: {await self.server.story()}") from None
 
     async def run(self, workflow, *args, **kwargs):
         return await self.finish((await self.start(workflow, *args, **kwargs)).result())

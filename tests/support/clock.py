@@ -6,9 +6,13 @@ import itertools
 import random
 from datetime import UTC, datetime
 
-from tenuto.env import SECOND, Env
+from tenuto.env import SECOND, Env, SystemThreads
 
 EPOCH = int(datetime(2030, 1, 1, tzinfo=UTC).timestamp()) * SECOND
+
+
+class Unfinished(AssertionError):
+    pass
 
 
 class Alarm:
@@ -19,9 +23,30 @@ class Alarm:
         self.callback = None
 
 
+class Threads(SystemThreads):
+    """Real ones, which a test can wait for before it lets more time pass."""
+
+    def __init__(self):
+        super().__init__()
+        self._working = set()
+
+    def run(self, function):
+        if asyncio.isfuture(work := super().run(function)):
+            self._working.add(work)
+            work.add_done_callback(self._working.discard)
+        return work
+
+    async def settle(self):
+        await settle()
+        while self._working:
+            await asyncio.wait(self._working)
+            await settle()
+
+
 class VirtualClock:
     def __init__(self):
         self.time = EPOCH
+        self.threads = Threads()
         self._alarms = []
         self._order = itertools.count()
 
@@ -45,6 +70,17 @@ class VirtualClock:
                 await settle()
         self.time = end
 
+    async def finish(self, work, within=600, step=1):
+        """Move on until something is done. Work in a thread takes no time."""
+        task = asyncio.ensure_future(work)
+        for _ in range(round(within / step) + 1):
+            await self.threads.settle()
+            if task.done():
+                return task.result()
+            await self.advance(step)
+        task.cancel()
+        raise Unfinished("It did not finish.")
+
     async def jump(self, seconds):
         """Pass a long time in one step, as a suspended machine does."""
         await settle()
@@ -61,4 +97,5 @@ async def settle():
 
 
 def virtual_env(seed=0):
-    return Env(VirtualClock(), random.Random(seed))
+    clock = VirtualClock()
+    return Env(clock, random.Random(seed), clock.threads)

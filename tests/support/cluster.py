@@ -97,7 +97,7 @@ class Cluster:
         return task.result()
 
     async def start(self, port, advertise=""):
-        env = Env(self._clock, random.Random(self._random.random()))
+        env = Env(self._clock, random.Random(self._random.random()), self._clock.threads)
         network = Network(self.dial, lambda api, _: _Port(self.ports, api))
         listen = Listen("127.0.0.1", port, advertise=advertise)
         node = run_node(self._store, env, listen, self._settings, network=network)

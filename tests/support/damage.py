@@ -1,12 +1,10 @@
 """Changes a store's rows behind the engine's back, and runs the scanner and the fixer."""
 
-import asyncio
 import contextlib
 import itertools
 
 import msgspec
 
-from support.clock import settle
 from tenuto.core.builtin import SYSTEM
 from tenuto.core.state import WorkflowRecord
 from tenuto.engine import saved
@@ -19,15 +17,7 @@ _NUMBERS = itertools.count()
 
 
 async def finish(server, work, within=600):
-    """Move the clock until something is done."""
-    task = asyncio.ensure_future(work)
-    await settle()
-    for _ in range(10 * within):
-        if task.done():
-            return task.result()
-        await server.clock.advance(0.1)
-    task.cancel()
-    raise AssertionError("It did not finish.")
+    return await server.clock.finish(work, within, step=0.1)
 
 
 def kept(server):

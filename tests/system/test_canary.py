@@ -15,6 +15,9 @@ from tenuto.system.canary import config, running
 from tenuto.system.canary.cases import CASES
 from tenuto.wire import lanes
 
+# The virtual clock would run out a case's time while a real thread writes the archive.
+pytestmark = pytest.mark.usefixtures("switch")
+
 
 @contextlib.asynccontextmanager
 async def canary(server, text=""):
