@@ -5,6 +5,8 @@ import shlex
 import subprocess
 import sys
 
+from support.processes import free_port
+
 BLOCK = re.compile(
     r'^```(python|ini|console)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL
 )
@@ -35,6 +37,7 @@ async def follow(processes, page, worker=None):
     """`worker` takes the place of `tenuto worker`."""
     processes.env.pop("PYTEST_ADDOPTS", None)
     whole = _DEV_ADDRESS.sub(lambda found: processes.addresses[int(found[1]) - 7], page.read_text())
+    whole = whole.replace("8088", str(free_port()))  # The web UI's.
     for language, file, text in BLOCK.findall(whole):
         if language != "console":
             (processes.folder / file).write_text(text)
