@@ -41,7 +41,7 @@ with-jvm without-jvm:
 	@for each in $(EACH); do $(MAKE) test-$$each || failed=1; done; test -z "$$failed"
 
 # The store suite and the end-to-end suite on a real database, or with BRIEF=1 a part of them.
-ON_STORE = tests/store tests/protocol tests/sdk tests/processes tests/system
+ON_STORE = tests/store tests/protocol tests/sdk tests/processes tests/system tests/regions
 ON_INDEX = -k 'not starved' tests/protocol/test_search.py tests/protocol/test_attention.py \
 	tests/store/test_search_index.py
 ifdef BRIEF
@@ -52,6 +52,7 @@ ON_mongodb = -k 'not starved' tests/store \
 	$(patsubst %,tests/protocol/test_%.py,resets search starts timers)
 ON_cassandra = -k 'not starved and not three_replicas' tests/store tests/protocol/test_search.py
 ON_EACH = tests/system/test_canary.py::test_every_case_passes \
+	tests/regions/test_conflicts.py::test_branches_that_lost_are_deleted_with_their_runs \
 	'tests/system/test_fixes.py::test_a_damaged_run_is_mended_and_finishes[cached-only_history]'
 endif
 $(STORES:%=test-%): test-%: $(VENV)/installed-dev .tools/%

@@ -190,6 +190,7 @@ async def test_a_schedules_old_chain_keeps_its_place():
         assert len(before) == 2 and await open_runs(b) == before
 
 
+@pytest.mark.sqlite
 async def test_one_damaged_run_does_not_shut_every_lane():
     async with Regions() as r:
         await r.register("ab")

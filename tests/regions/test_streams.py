@@ -165,6 +165,7 @@ async def test_a_step_of_a_wide_run_sends_only_what_it_changed(regions):
     assert "ActivityCompleted" in await b.story() and 0 < sum(sizes) < 20_000
 
 
+@pytest.mark.sqlite
 @pytest.mark.logs_errors
 @pytest.mark.parametrize("merge", [True, False], ids=["merged", "purged"])
 async def test_what_cannot_be_applied_is_parked_and_the_stream_goes_on(regions, merge):

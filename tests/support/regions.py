@@ -5,6 +5,7 @@ import contextlib
 import functools
 import random
 
+from support import stores
 from support.clock import VirtualClock, settle
 from support.cluster import Cluster, _Port
 from support.decisions import seconds
@@ -37,7 +38,12 @@ class Region(Server):
         self.name, self.port, self._regions = name, port, regions
         self.clock = regions.clock
         self.env = Env(self.clock, random.Random(port), _AtOnce())
-        self.store = self.raw = SqliteStore(":memory:", self.env)
+        # With `--store`, one has that: the first to be a replica or, if starved, the first active.
+        is_chosen = name == ("a" if regions.settings else "b")
+        self.store = (
+            stores.empty_store(self.env) if is_chosen else SqliteStore(":memory:", self.env)
+        )
+        self.raw = self.store
         self._running = contextlib.AsyncExitStack()
 
     async def __aenter__(self):
