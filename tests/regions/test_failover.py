@@ -8,7 +8,8 @@ from support import decisions as d
 from support.clock import settle
 from support.regions import Regions
 from tenuto.store.protocol import Chunk
-from tenuto.wire import pb
+from tenuto.wire import methods, pb
+from tenuto.wire.attention import AskAttention
 from tenuto.wire.errors import BadRequest, DomainNotActive, NotFound, Unavailable
 
 
@@ -247,3 +248,15 @@ async def test_a_cluster_that_comes_back_hears_of_the_failover_before_it_works(r
     await a.restart()
     await regions.heal()
     assert not [row for row in await a.rows(Chunk) if row.first_id > 5 and "@" not in row.branch]
+
+
+async def test_only_the_active_cluster_says_that_a_run_has_no_worker(regions):
+    await regions.a.start()
+    await regions.clock.advance(300)
+    ask = AskAttention("shop", workflow_id="w")
+    answers = [await each.node.channel.call(methods.ATTENTION, ask) for each in regions.all]
+    assert [[each.kind for each in answer.troubles] for answer in answers] == [
+        ["no_worker"],
+        [],
+        [],
+    ]

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import get_args
 
 from tenuto.api.call import Call
-from tenuto.core import checks, lanes, pausing, troubles
+from tenuto.core import checks, lanes, pausing, standby, troubles
 from tenuto.core.state import Activity, Standing
 from tenuto.core.workflow import Turn, pause_key
 from tenuto.engine import listings
@@ -168,6 +168,8 @@ async def _of_run(call: Call, target: Target) -> list[Trouble]:
 
 def _without_worker(turn: Turn, matching: Matching, who: tuple[str, str, str]) -> Iterator[Trouble]:
     run = turn.run(who[1])
+    if turn.domain.is_replicated and not standby.site(turn.domain, turn.workflow).is_here:
+        return iter(())  # Its workers poll the cluster where it is active.
     tasks = [(each.task, each.task_list) for each in run.each(Activity)]
     if run.decision and not run.live.sticky_list:  # A sticky one soon goes to the normal list.
         tasks.append((run.decision.task, run.facts.task_list))
