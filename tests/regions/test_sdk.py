@@ -155,3 +155,26 @@ async def test_each_fire_of_a_schedule_has_one_run(regions, is_cut):
         found = await regions.c.call("ListWorkflowExecutions", query=query)
         ids = [each.workflow_execution.workflow_id for each in found.executions]
         assert len(ids) == len(set(ids)) == 5
+
+
+async def test_a_worker_follows_a_failover_that_the_new_cluster_hears_of_late(regions, caplog):
+    async with working(regions) as client:
+        await regions.clock.advance(5)
+        await regions.cut(regions.b)
+        await regions.a.fail_over("b", 30)
+        await regions.clock.advance(0.3)
+        await regions.heal()
+        assert await regions.until(client.execute(steps, "late", 1)) == 1
+    assert not [record for record in caplog.records if record.name == "tenuto.sdk.polling"]
+
+
+@pytest.mark.parametrize("where", "abc")
+async def test_a_new_worker_begins_at_the_active_cluster(clusters, where):
+    await clusters.register(active_cluster_name=where)
+    await clusters.a.call(
+        "StartWorkflowExecution",
+        **clusters.a.spec(tasks="default")
+        | {"workflow_type": {"name": "turn"}, "input": {"data": b'"first"'}},
+    )
+    async with working(clusters):
+        assert ran == {"first": 1}

@@ -26,6 +26,7 @@ R = TypeVar("R")
 
 _INTERVAL = SECOND
 _SHORT_POLL = 3 * SECOND
+_PAUSE = SECOND // 50
 
 
 class FollowingChannel:
@@ -34,6 +35,7 @@ class FollowingChannel:
         self._domain, self._env, self._dial = domain, env, dial
         self._any = LinkChannel(address, env, dial)
         self._where: Where | None = None
+        self._began = 0
         self._links: dict[str, LinkChannel] = {}  # By cluster.
         self._down: set[str] = set()
         self._polls = defaultdict[tuple[str, str], Counter[str]](Counter)  # Open, by cluster.
@@ -48,6 +50,8 @@ class FollowingChannel:
         if method is methods.STOP_POLLING:
             calls = [each.call(method, request, _INTERVAL) for each in self._links.values()]
             await asyncio.gather(*calls, return_exceptions=True)
+        while isinstance(request, Poll) and self._is_meeting(where):
+            await self._env.sleep(_PAUSE)  # Or it would wait for seconds in a passive cluster.
         active = [name for name in where.active if name in self._links and name not in self._down]
         if not isinstance(request, Poll):
             return await self._follow(self._first(active), method, request, timeout)
@@ -64,27 +68,38 @@ class FollowingChannel:
         finally:
             polls[cluster] -= 1
 
+    def _is_meeting(self, where: Where) -> bool:
+        is_new = 0 <= self._env.clock.now() - self._began < _INTERVAL
+        return is_new and self._links.keys().isdisjoint(where.active)
+
     def _first(self, active: list[str]) -> str:
         if self._where and not self._where.is_replicated:
             return self._where.cluster  # Another's domain of that name is not the same one.
         return next(iter(active or [c for c in self._links if c not in self._down] or self._links))
 
     async def _follow(self, cluster: str, method: Method[Q, R], request: Q, timeout: int) -> R:
+        """While news of a failover spreads, two clusters may each name the other."""
         try:
             return await self._links[cluster].call(method, request, timeout)
         except (DomainNotActive, NotFound) as error:
             named: str = getattr(error.detail, "active_cluster", "")
             if named == cluster or named not in self._links:
                 raise
-        try:
-            return await self._links[named].call(method, request, timeout)
-        except DomainNotActive as error:
-            raise Unavailable(f"The domain is failing over. {error}") from None
+        waited = 0
+        while True:
+            try:
+                return await self._links[named].call(method, request, timeout)
+            except DomainNotActive as error:
+                named = error.detail.active_cluster
+                if waited >= min(_INTERVAL, timeout) or named not in self._links:
+                    raise Unavailable(f"The domain is failing over. {error}") from None
+            await self._env.sleep(pause := _PAUSE + waited // 4)
+            waited += pause
 
     async def _begin(self) -> Where:
         where = await self._any.call(methods.WHERE, self._domain)
         if self._where is None:
-            self._where = where
+            self._where, self._began = where, self._env.clock.now()
             if not where.is_alone:
                 known = self._any.address
                 self._links[where.cluster] = self._any

@@ -25,7 +25,7 @@ from tenuto.wire.errors import ApiError
 from tenuto.wire.messages import Empty
 
 _MEETING_SECONDS = 15
-_ROUTINE = ("tenuto.server", "tenuto.replication.catalog")
+_ROUTINE = ("tenuto.server", "tenuto.engine.steward", "tenuto.replication.catalog")
 
 
 @dataclass
