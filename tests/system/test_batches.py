@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support import decisions as d
+from support.archives import enable
 from support.clock import settle
 from support.damage import finish
 from tenuto.core.builtin import BATCHER
@@ -125,6 +126,30 @@ async def test_a_run_that_continues_as_new_is_followed_but_a_new_start_is_not(se
     await server.start("w1")
     assert (await ended(server))[1]["SuccessCount"] == 3
     assert await counts(server, ids, event) == [1, 0]
+
+
+async def test_a_job_that_is_reset_and_chooses_anew_reaches_no_chain_again(server):
+    ids = await started(server, 1)
+    await run(server, "signal", **PING)
+    await server.decide(d.continue_as_new(), tasks="w0")
+    await server.on("ResetWorkflowExecution", "job", domain=BATCHER, decision_finish_event_id=4)
+    assert (await ended(server))[1]["SuccessCount"] == 1
+    assert await counts(server, ids, "Signaled") == [0]
+
+
+async def test_a_chain_is_followed_from_a_run_that_has_left_for_the_archive(archiving):
+    server = archiving
+    await enable(server)
+    ids = await started(server, 1)
+    for n in range(2):
+        await server.clock.advance(1)
+        await server.start(f"newer{n}")
+    await begin(server, "signal", RPS=1, **PING)
+    await server.decide(d.continue_as_new(), tasks="w0")
+    await server.clock.advance(1)
+    assert (await server.call("CountWorkflowExecutions", query="WorkflowID = 'w0'")).count == 1
+    assert (await ended(server))[1]["SuccessCount"] == 3
+    assert await counts(server, ids, "Signaled") == [1]
 
 
 async def family(server):

@@ -2,14 +2,14 @@
 
 import contextlib
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Any, NamedTuple
 
 from tenuto.sdk import reset_points
 from tenuto.sdk.remote import Call, RemoteRun
 from tenuto.wire import attention, methods, pb
 from tenuto.wire.batches import Params
-from tenuto.wire.errors import AlreadyCompleted, CancelAlreadyRequested, NotFound
+from tenuto.wire.errors import CancelAlreadyRequested, NotFound
 from tenuto.wire.values import attributes
 
 
@@ -22,10 +22,16 @@ class Chosen(NamedTuple):
 class Action:
     def __init__(self, call: Call, params: Params, job_id: str, first_run_id: str) -> None:
         """The job's first run id stays the same if the job is itself retried or reset."""
-        self._call = call
+        self._send = call
         self._params = params
         self._identity = f"batch job {job_id}"[:200]
         self._requests = uuid.uuid5(uuid.NAMESPACE_URL, first_run_id)
+
+    def _call(self, method: methods.Method[Any, Any], request: Any) -> Awaitable[Any]:
+        """It reads where it acts, since a replica may be behind."""
+        if hasattr(request, "query_consistency_level"):
+            request.query_consistency_level = pb.QUERY_CONSISTENCY_LEVEL_STRONG
+        return self._send(method, request)
 
     async def apply(self, chosen: Chosen) -> None:
         """A run that has closed or gone meanwhile needs nothing, which counts as a success."""
@@ -36,7 +42,7 @@ class Action:
                 decision_finish_event_id=event_id,
                 reason=self._params.reason,
                 skip_signal_reapply=asked.skip_signal_reapply,
-                request_id=self._request_id(run.workflow_id),  # A second would end the first's run.
+                request_id=self._request_id(run),
                 **run._replace(run_id=base_id).named(),
             )
             await self._call(methods.RESET, request)
@@ -48,18 +54,19 @@ class Action:
                     children = self._children(last, is_reached or first is not run)
                     waiting += [child async for child in children]
 
-    def _request_id(self, subject: str) -> str:
-        return str(uuid.uuid5(self._requests, subject))
+    def _request_id(self, run: RemoteRun) -> str:
+        """One for a workflow id, since a job may come upon more than one run of a chain."""
+        return str(uuid.uuid5(self._requests, run.workflow_id))
 
     async def _on_chain(self, run: RemoteRun) -> tuple[RemoteRun, bool]:
         """Follow a run that has continued since it was chosen. Says if the last was still open."""
-        request_id = self._request_id(run.run_id)
+        request_id = self._request_id(run)
         while True:
             try:
                 with contextlib.suppress(CancelAlreadyRequested):
                     await self._act(run, request_id)
                 return run, True
-            except AlreadyCompleted:
+            except NotFound:  # It has closed, and may be in the archive by now.
                 if (later := await self._successor(run)) is None:
                     return run, False
                 run = later
