@@ -250,6 +250,24 @@ async def test_a_damaged_run_is_kept_and_holds_up_no_other(archiving, switch, ca
     assert await stored(server) == set() and damaged in await listed(server)
 
 
+async def test_runs_whose_state_is_unreadable_hold_up_no_other(archiving, switch, monkeypatch):
+    server = archiving
+    monkeypatch.setattr(uploads, "_PAGE", 1)
+    await enable(server)
+    switch.is_down = True
+    reuse = {"workflow_id_reuse_policy": pb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE}
+    damaged = await closed(server)
+    await server.clock.advance(1)
+    await closed(server, **reuse)  # In the same shard, and so behind it.
+    (row,) = [row for row in await server.rows(p.PutRun) if row.run_id == damaged]
+    await write(server, row._replace(data=b"\xc1"))
+    switch.is_down = False
+    await server.clock.advance(10)
+    left = await stored(server)
+    await write(server, row)
+    assert left == {damaged}
+
+
 async def test_a_row_without_a_run_is_dropped(archiving):
     server = archiving
     domain = await enable(server)

@@ -58,19 +58,20 @@ class Uploads:
         self._copied: dict[tuple[str, str], int] = {}  # When each blob went to each shelf.
 
     async def work(self, domain_id: str, shards: Collection[int]) -> bool:
-        """For a while. Says whether there is more."""
-        engine, after = self._engine, (0, "")
+        """For a while. Says whether there is more. A run that cannot be read fails it last."""
+        engine, after, has_more = self._engine, (0, ""), True
+        failures: Sequence[BaseException] = ()
         until = engine.env.clock.now() + _STINT
-        while engine.env.clock.now() < until:
+        while has_more and engine.env.clock.now() < until:
             rows = await engine.store.backlog(archival.queue(domain_id), after, _PAGE, shards)
             if rows:
                 after = (rows[-1].position, rows[-1].run_id)
-                await self._page(domain_id, rows)
-            if len(rows) < _PAGE:
-                return False
-        return True
+                failures = await self._page(domain_id, rows) or failures
+            has_more = len(rows) == _PAGE
+        _raise_first(failures)
+        return has_more
 
-    async def _page(self, domain_id: str, rows: list[Queued]) -> None:
+    async def _page(self, domain_id: str, rows: list[Queued]) -> list[BaseException]:
         engine = self._engine
         await engine.domains.refresh()
         domain = engine.domains.with_id(domain_id)
@@ -80,7 +81,7 @@ class Uploads:
         jobs = [each for each in orders if isinstance(each, _Job)]
         while jobs:
             await self._archive(domain, await self._describe_some(jobs))
-        _raise_first(orders)
+        return [each for each in orders if isinstance(each, BaseException)]
 
     async def _archive(self, domain: Domain, jobs: list[_Job]) -> None:
         done: list[_Job] = []
