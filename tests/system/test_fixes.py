@@ -15,7 +15,7 @@ from tenuto.env import DAY
 from tenuto.store import protocol as p
 from tenuto.store.cassandra.indexes import WAKEUPS
 from tenuto.wire import lanes, methods, pb, scans
-from tenuto.wire.errors import NotFound
+from tenuto.wire.errors import Internal, NotFound
 
 JUNK = b"\xc1\xff junk"
 TAGGED = "CustomKeywordField = 'x'"
@@ -30,6 +30,17 @@ async def mend(server, *invariants, **scope):
     assert {f.result for f in fixed} == {"fixed"}, fixed
     assert await scan(server) == []
     return fixed
+
+
+async def test_a_call_that_meets_a_damaged_history_says_so(server, caplog):
+    await server.start()
+    await Rows(server).rewrite_history(lambda _: [])
+    await server.restart()
+    with pytest.raises(Internal, match=r"history is damaged\. Event 1 .* admin database scan"):
+        await server.history()
+    caplog.clear()
+    await scan(server)
+    await fix(server)
 
 
 async def midway(server, count=1):

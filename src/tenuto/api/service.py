@@ -11,6 +11,7 @@ from tenuto.api import peers, regions
 from tenuto.api.call import Call, subject_of, workflow_id_of
 from tenuto.api.routes import CLUSTER_ROUTES, PEER_ROUTES, ROUTES, Route
 from tenuto.cluster import calls
+from tenuto.core.events import CorruptHistory
 from tenuto.engine.engine import RECONNECT_GRACE, Engine
 from tenuto.engine.matching import queue_name
 from tenuto.env import SECOND
@@ -187,6 +188,11 @@ class Api:
         except StoreError as error:
             log.error("%s", error, extra={"call": path})
             raise Unavailable(f"The store failed: {error}") from None
+        except CorruptHistory as error:
+            log.error("A history is damaged: %s", error, extra={"call": path})
+            raise Internal(
+                f"The run's history is damaged. {error} Run: tenuto admin database scan"
+            ) from None
         except Exception as error:
             log.exception("A call failed", extra={"call": path})
             raise Internal(f"The server failed with {type(error).__name__}. See its log.") from None
