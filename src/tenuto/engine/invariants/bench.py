@@ -8,9 +8,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from msgspec.structs import replace
 
 from tenuto.core import standby
+from tenuto.core.domains import Site
 from tenuto.core.run import Run
 from tenuto.core.state import Head, Origin, WorkflowRecord
-from tenuto.core.workflow import Turn
+from tenuto.core.workflow import Turn, Workflow
 from tenuto.engine import kept, saved
 from tenuto.engine.cache import Entry
 from tenuto.engine.engine import Engine
@@ -66,10 +67,9 @@ class Bench:
         await look.read_record()
         record = await self._recounted() if recount or look.record is None else look.record
         await self.engine.runs.flush(entry)
+        site = self._site(record)
         entry.record, entry.loaded = record, True
-        if domain.is_replicated and not look.is_lane and look.subject.kind != "task":
-            if not (site := standby.site(domain, entry)).is_here:
-                raise CannotFix(f"It is a replica, which only {site.cluster} may change.")
+        if site is not None:
             entry.version = site.version
             (record.timeline or standby.begin(domain, entry)).origin = Origin.ALTERED
         entry.dirty, entry.amend = True, amend
@@ -84,6 +84,17 @@ class Bench:
             self.engine.commits.abandon([entry])
             raise
         await self.engine.runs.flush(entry)
+
+    def _site(self, record: WorkflowRecord) -> Site | None:
+        """Of a subject that replicates. It refuses one that may be active in another cluster."""
+        look, domain = self.look, self.target.domain
+        if not domain.is_replicated or look.is_lane or look.subject.kind == "task":
+            return None
+        if look.record is None and len(domain.sites) > 1:
+            raise CannotFix("Only the record of its id says where it is active. Fail over.")
+        if not (site := standby.site(domain, Workflow(look.key[1], record))).is_here:
+            raise CannotFix(f"It is a replica, which only {site.cluster} may change.")
+        return site
 
     async def _recounted(self) -> WorkflowRecord:
         """From the runs that are listed. Too low a count would lose history, so none falls."""

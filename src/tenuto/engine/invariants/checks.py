@@ -174,6 +174,8 @@ async def _is_found_by(look: Look, shown: pb.SearchAttributes) -> bool:
 async def retention(look: Look) -> Problems:
     found, run = look.source.domains.get(look.key[0]), look.run
     if found and run and not run.open:
+        if found.is_replicated and abs(run.live.delete_at - look.source.now) <= DAY:
+            return  # It is put off from day to day while another cluster lacks it.
         late = look.source.now - run.facts.closed_at - found.retention
         # One that waits for its archive is queued anew each day, and no fix could hasten that.
         if late > OVERDUE and run.live.archiving < look.source.now - OVERDUE:

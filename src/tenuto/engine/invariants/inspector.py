@@ -45,7 +45,7 @@ class Inspection:
             found = await problems(look, self._names)
             await engine.runs.flush(entry)  # Or another node might have been changing the rows.
             self._note(look, found)
-            due = [each for each in found if each not in self._tried and self._may_fix(each)]
+            due = [each for each in found if each not in self._tried and not self._bar(look, each)]
             if self._mode != "fix" or not due:
                 return look
             self._tried.add(due[0])
@@ -62,8 +62,16 @@ class Inspection:
             self._fail(finding, error)
         return None
 
-    def _may_fix(self, invariant: Invariant) -> bool:
-        return not invariant.on_request or invariant.name in self._names
+    def _bar(self, look: Look, invariant: Invariant) -> str:
+        """Why a fix is not to be made, if it is not."""
+        if invariant.name in self._names:
+            return ""
+        only = f"Only if {invariant.name} is named: {invariant.remedy}"
+        if invariant.name == "history_exists" and (look.run is None or look.run.open):
+            domain = look.source.domains.get(look.key[0])
+            if domain and domain.is_replicated:  # A terminate would reach every cluster.
+                return f"Another cluster may have it whole, and can take it over. {only}"
+        return only if invariant.on_request else ""
 
     def _note(self, look: Look, found: dict[Invariant, str]) -> None:
         domain = look.source.domains.get(look.key[0])
@@ -73,9 +81,8 @@ class Inspection:
         for invariant, problem in found.items():
             result: Result = "corrupted" if self._mode == "check" else "failed"
             remedy = ""
-            if self._mode != "check" and not self._may_fix(invariant):
-                result = "skipped"
-                remedy = f"Only if {invariant.name} is named: {invariant.remedy}"
+            if self._mode != "check" and (bar := self._bar(look, invariant)):
+                result, remedy = "skipped", bar
             elif self._mode == "dry run":
                 result, remedy = "would fix", invariant.remedy
             name = domain.name if domain else look.key[0]
