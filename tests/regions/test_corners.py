@@ -8,9 +8,14 @@ from support import decisions as d
 from support.clock import settle
 from support.invariants import stored_runs
 from support.regions import Regions, active
+from tenuto.core import lanes
+from tenuto.core.letters import Letter
+from tenuto.core.state import Berth, Errand, Message, Parent, Standing
+from tenuto.engine.runs import Target
 from tenuto.replication import calls
 from tenuto.replication.remotes import Remotes
 from tenuto.wire import methods
+from tenuto.wire.lanes import Policy
 from tenuto.wire.replication import AskDeadLetters, SettleDeadLetter
 
 DAY = 86400
@@ -230,3 +235,20 @@ async def test_strays_are_fetched_in_pages(monkeypatch):
         await r.heal()
         assert len(await signals(b)) == 200
         assert sum(asked) < 20
+
+
+@pytest.mark.parametrize("is_pending", [False, True])
+async def test_a_lane_whose_node_has_not_heard_that_it_is_active_admits_nobody(regions, is_pending):
+    """Another node of its cluster has, and sends it a waiter before the holder."""
+    a, b, _ = regions.all
+    await regions.cut(a)
+    if is_pending:
+        await b.fail_over("b", 30)
+    domain, berth = b.engine.domains.named("shop"), Berth("key:k", None, "r/k", Standing.WAITING)
+    sender = Parent(domain.id, "shop", "w", "r", 1)
+    letter = Letter(Message(Errand.JOIN, 1, "", "", berth.id), sender, True, 0, "", 0, "", "", "")
+    letter.policy, letter.berth, letter.failovers = Policy("k"), berth, 1
+    lane = Target(domain, "tenuto-lane:key:k")
+    await b.engine.runs.update(lane, lanes.join, letter)
+    await regions.clock.advance(1)
+    assert await b.engine.runs.update(lane, lanes.position, berth.id) == 1

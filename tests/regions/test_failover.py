@@ -116,6 +116,8 @@ async def test_a_graceful_failover_that_times_out_is_forced(regions):
     await b.fail_over("b", 30)
     await regions.clock.advance(31)
     assert await b.decision()
+    await regions.heal()
+    assert json.loads((await a.record()).data["FailoverHistory"])[0]["failoverType"] == "Force"
 
 
 async def test_a_passive_cluster_forwards_writes_and_strong_reads(regions):

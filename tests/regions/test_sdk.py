@@ -11,6 +11,7 @@ import pytest
 import tenuto
 from support.regions import Regions, active
 from tenuto.store.protocol import Blob
+from tenuto.wire import methods
 from tenuto.wire.following import FollowingChannel
 
 ran = collections.Counter()
@@ -178,3 +179,11 @@ async def test_a_new_worker_begins_at_the_active_cluster(clusters, where):
     )
     async with working(clusters):
         assert ran == {"first": 1}
+
+
+async def test_several_clusters_are_refused_for_a_local_domain(clusters):
+    dial = functools.partial(clusters.dial, "outside")
+    channel = FollowingChannel("127.0.0.1:1,127.0.0.1:2", "default", clusters.a.env, dial)
+    with pytest.raises(tenuto.BadRequest, match="local, so a and b each have their own"):
+        await clusters.until(channel.call(methods.WHERE, "default"))
+    await channel.close()

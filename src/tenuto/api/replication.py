@@ -110,8 +110,13 @@ async def where(call: Call, name: str) -> Where:
     domain = await call.engine.domains.find(name) or call.engine.domains.named(name)
     here, sites = call.engine.group.here, domain.sites.values()
     active = list(dict.fromkeys(site.cluster for site in sites)) if domain.is_replicated else [here]
-    revision = sum(site.version for site in sites)
-    return Where(here, active, revision, domain.is_replicated, not call.engine.group.others)
+    return Where(
+        here,
+        active,
+        domain.failovers,
+        not domain.record.is_global_domain,
+        not call.engine.group.others,
+    )
 
 
 def _check_source(call: Call, name: str) -> None:

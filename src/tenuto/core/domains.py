@@ -150,6 +150,16 @@ class Domain:
     def archive_uri(self, kind: Archive) -> str:
         return str(getattr(self.record, kind.uri_field))
 
+    @property
+    def failovers(self) -> int:
+        """It grows with each of them, and is the same in all that have heard of the same."""
+        return sum(site.version for site in self.sites.values())
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a graceful failover is bringing it to this cluster."""
+        return self.sites[""].cluster == self.group.here and not self.sites[""].is_here
+
     def attribute_in(self, policy: pb.ActiveClusterSelectionPolicy) -> str:
         """A start's cluster attribute. It means nothing unless the domain is active-active."""
         asked = policy.cluster_attribute

@@ -64,6 +64,7 @@ def fail_over(
         source = (old.active_cluster_name, old.failover_version)
         moves.append(Move("", *source, target, record.failover_version))
     if not timeout:
+        record = force(record, old) if old.HasField("failover_info") else record
         record.ClearField("failover_info")
     elif moves:
         record.failover_info.CopyFrom(
@@ -111,6 +112,16 @@ def complete(ours: pb.Domain, awaited: pb.Domain) -> pb.Domain:
     return recast(ours, pb.Domain, failover_info=None) if is_same else ours
 
 
+def force(ours: pb.Domain, awaited: pb.Domain) -> pb.Domain:
+    """Like `complete`, when the old cluster has not been heard out. Its history then says so."""
+    record, book = recast(complete(ours, awaited), pb.Domain), domains.ledger(ours)
+    for event in book.failovers:
+        if any(not m.attribute and m.version == awaited.failover_version for m in event.moves):
+            event.is_graceful = False
+    domains.keep(record, book)
+    return record
+
+
 def handing(record: pb.Domain) -> list[str]:
     """The clusters that a graceful failover waits for: the one that it was asked to leave, and any
     that others have made active since."""
@@ -137,7 +148,8 @@ def merge(ours: pb.Domain, theirs: pb.Domain) -> pb.Domain:
         scope, _, name = attribute.partition(".")
         if info.failover_version >= scopes[scope].cluster_attributes[name].failover_version:
             scopes[scope].cluster_attributes[name].CopyFrom(info)
-    events = {event.id: event for _, each in books for event in each.failovers}
+    both = (event for _, each in books for event in each.failovers)
+    events = {event.id: event for event in sorted(both, key=lambda event: not event.is_graceful)}
     ledger.failovers = [events[key] for key in sorted(events)[-limits.FAILOVERS_KEPT :]]
     domains.keep(record, ledger)
     return record

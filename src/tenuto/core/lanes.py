@@ -59,7 +59,8 @@ def advance(turn: Turn) -> None:
 def _advance_replicated(turn: Turn, lane: Lane) -> None:
     """After a failover it decides nothing until all the runs that hold it have said so."""
     domain, state = turn.domain, lane.state
-    if domain.versions and turn.catalog.rebuilt.get(domain.id) != domain.versions:
+    is_behind = domain.is_awaited or domain.failovers < state.failovers  # Its runs' nodes are not.
+    if is_behind or (domain.versions and turn.catalog.rebuilt.get(domain.id) != domain.versions):
         state.wake_at = turn.now + _REBUILDING
         lane.keeper.touch()
         return
@@ -81,6 +82,7 @@ def _open(turn: Turn) -> Lane:
 
 def join(turn: Turn, letter: Letter) -> str:
     berth, lane = letter.message.run_id, _open(turn)
+    lane.state.failovers = max(lane.state.failovers, letter.failovers)
     if letter.berth is not None:
         lane.state.policy = lane.state.policy or letter.policy
         lane.rejoin(letter.sender.workflow_id, letter.berth, letter.lineage)

@@ -23,6 +23,7 @@ class Letter(Record):
     event: Any = None  # The attributes of the message's event, read from history.
     policy: Policy | None = None  # With which the sender joins a lane.
     berth: Berth | None = None  # If it had its place in another cluster's lane.
+    failovers: int = 0  # Of the domain, as the sender's node knows it.
     attribute: str = ""  # Of a child.
     branches: list[tuple[int, str]] = []  # Of a parent in a replicated domain.
     origin: str = ""  # Of a child: the branch on which its parent started it.

@@ -70,6 +70,7 @@ def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
         else:
             berth = live.berths[message.event_id - 1]
             letter.policy, letter.lineage = berth.policy, live.lineage
+            letter.failovers = domain.failovers if domain.is_replicated else 0
             letter.berth = replace(berth) if berth.is_doubted else None
         return letter
     if message.errand == Errand.LEAVE and live.seat:

@@ -97,6 +97,7 @@ class LaneState(Record):
     probed_for: int = 0  # The holders have been asked for a sign of life since this place came.
     versions: int = -1  # Of its domain, when it last advanced.
     probe_at: int = 0
+    failovers: int = 0  # The most that any of its runs has known of.
     is_shuffled: bool = False  # Runs from another cluster have joined out of order.
     restoring_until: int = 0  # The fixer may have more of its runs to put back.
 

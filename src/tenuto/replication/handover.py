@@ -26,12 +26,6 @@ log = logging.getLogger(__name__)
 _FIRST_PAUSE, _LONGEST_PAUSE = 5 * MILLISECOND, SECOND // 4
 
 
-def is_awaited(domain: Domain) -> bool:
-    """Whether it is on its way to this cluster."""
-    site = domain.sites[""]
-    return site.cluster == domain.group.here and not site.is_here
-
-
 class Handover:
     def __init__(
         self, engine: Engine, remotes: Remotes, feeds: Mapping[str, Feed], joining: Joining
@@ -45,18 +39,19 @@ class Handover:
         self._joining = joining
 
     def poke(self, domain: Domain) -> None:
-        if is_awaited(domain) and domain.id not in self.pending:
+        if domain.is_awaited and domain.id not in self.pending:
             self.pending[domain.id] = list(range(self._engine.store.shards))
             self._engine.spawn(self._wait(domain.id))
 
     async def _wait(self, domain_id: str) -> None:
         engine, pause = self._engine, _FIRST_PAUSE
-        while is_awaited(domain := engine.domains.by_id[domain_id]):
+        while (domain := engine.domains.by_id[domain_id]).is_awaited:
             left = instant(domain.record.failover_info.failover_expire_timestamp)
             left -= engine.env.clock.now()
             with contextlib.suppress(ApiError, StoreError):
                 if left <= 0 or await self._has_all(domain, min(left, 5 * SECOND)):
-                    await engine.domains.merge(domain.record, failovers.complete)
+                    end = failovers.force if left <= 0 else failovers.complete
+                    await engine.domains.merge(domain.record, end)
                     if left <= 0:
                         log.warning("The failover of %s timed out, and was forced", domain.name)
                     continue

@@ -9,7 +9,7 @@ from tenuto.core.group import Group
 from tenuto.env import SECOND, Env
 from tenuto.wire import link
 from tenuto.wire.errors import BadRequest, Unreachable
-from tenuto.wire.link_client import Dial, LinkChannel
+from tenuto.wire.link_client import START_ONE, Dial, LinkChannel
 from tenuto.wire.methods import Method
 from tenuto.wire.service import Caller
 
@@ -69,7 +69,10 @@ class Remotes:
     ) -> R:
         if cluster not in self._channels:
             raise Unreachable(f"This server's --clusters file has no cluster {cluster!r}.")
-        return await peers.send(self._channels[cluster], method, request, timeout, caller)
+        try:
+            return await peers.send(self._channels[cluster], method, request, timeout, caller)
+        except Unreachable as error:
+            raise Unreachable(str(error).removesuffix(START_ONE)) from None
 
     async def close(self) -> None:
         await asyncio.gather(*(channel.close() for channel in self._channels.values()))

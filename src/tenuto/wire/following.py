@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tenuto.env import SECOND, Env
 from tenuto.wire import http2, methods
 from tenuto.wire.address import split_addresses
-from tenuto.wire.errors import ApiError, DomainNotActive, NotFound, Unavailable
+from tenuto.wire.errors import ApiError, BadRequest, DomainNotActive, NotFound, Unavailable
 from tenuto.wire.link_client import Dial, LinkChannel
 from tenuto.wire.messages import Poll
 from tenuto.wire.methods import Method
@@ -50,8 +50,13 @@ class FollowingChannel:
         if method is methods.STOP_POLLING:
             calls = [each.call(method, request, _INTERVAL) for each in self._links.values()]
             await asyncio.gather(*calls, return_exceptions=True)
-        while isinstance(request, Poll) and self._is_meeting(where):
-            await self._env.sleep(_PAUSE)  # Or it would wait for seconds in a passive cluster.
+        while (isinstance(request, Poll) or where.is_local) and self._is_meeting(where):
+            await self._env.sleep(_PAUSE)  # Or a poll would wait for seconds in a passive cluster.
+        if where.is_local and len(self._links) > 1:
+            raise BadRequest(
+                f"The domain {self._domain} is local, so {' and '.join(sorted(self._links))} each "
+                "have their own. Give the addresses of one cluster, or use a global domain."
+            )
         active = [name for name in where.active if name in self._links and name not in self._down]
         if not isinstance(request, Poll):
             return await self._follow(self._first(active), method, request, timeout)
@@ -70,11 +75,13 @@ class FollowingChannel:
 
     def _is_meeting(self, where: Where) -> bool:
         is_new = 0 <= self._env.clock.now() - self._began < _INTERVAL
+        if where.is_local:
+            return is_new and sum(len(k.addresses) for k in self._links.values()) < len(
+                self._addresses
+            )
         return is_new and self._links.keys().isdisjoint(where.active)
 
     def _first(self, active: list[str]) -> str:
-        if self._where and not self._where.is_replicated:
-            return self._where.cluster  # Another's domain of that name is not the same one.
         return next(iter(active or [c for c in self._links if c not in self._down] or self._links))
 
     async def _follow(self, cluster: str, method: Method[Q, R], request: Q, timeout: int) -> R:
@@ -133,7 +140,7 @@ class FollowingChannel:
                 self._down.add(cluster)
             else:
                 self._down.discard(cluster)
-                if self._where and where.is_replicated and where.revision >= self._where.revision:
+                if self._where and not where.is_local and where.revision >= self._where.revision:
                     self._where = where
             await self._env.sleep(_INTERVAL)
 

@@ -31,6 +31,8 @@ R = TypeVar("R")
 
 Dial = Callable[[str, int, str, Mapping[str, str], AsyncIterator[bytes]], Awaitable[http2.Duplex]]
 
+START_ONE = " Start one with `tenuto server`."
+
 _DIAL_TIMEOUT = 5 * SECOND
 _DIAL_TIMEOUT_AMONG_MANY = 2 * SECOND
 _BAD_SECONDS = 3
@@ -242,7 +244,7 @@ class LinkChannel:
             stream = opening.result()
         except http2.BROKEN as error:
             raise Unreachable(
-                f"Cannot reach a server at {new.address}: {error}. Start one with `tenuto server`."
+                f"Cannot reach a server at {new.address}: {error}.{START_ONE}"
             ) from None
         if link.VERSION_HEADER not in stream.headers:
             await stream.close()

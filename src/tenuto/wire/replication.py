@@ -62,5 +62,5 @@ class Where(Record):
     cluster: str  # The one that answers.
     active: list[str]  # The domain's own first, and then those of its cluster attributes.
     revision: int  # Of two answers, the one with the greater is the later.
-    is_replicated: bool
+    is_local: bool
     is_alone: bool  # Whether the cluster knows no other.
