@@ -247,7 +247,7 @@ async def test_a_lane_whose_node_has_not_heard_that_it_is_active_admits_nobody(r
     domain, berth = b.engine.domains.named("shop"), Berth("key:k", None, "r/k", Standing.WAITING)
     sender = Parent(domain.id, "shop", "w", "r", 1)
     letter = Letter(Message(Errand.JOIN, 1, "", "", berth.id), sender, True, 0, "", 0, "", "", "")
-    letter.policy, letter.berth, letter.failovers = Policy("k"), berth, 1
+    letter.policy, letter.berth, letter.failovers = Policy(key="k"), berth, 1
     lane = Target(domain, "tenuto-lane:key:k")
     await b.engine.runs.update(lane, lanes.join, letter)
     await regions.clock.advance(1)

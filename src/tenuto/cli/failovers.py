@@ -45,11 +45,23 @@ def _wait(session: Session, moved: "pb.Domain", began: float) -> None:
                 raise click.ClickException(
                     f"Another failover, to {now.active_cluster_name}, has overtaken this one."
                 )
-    if time.monotonic() - began >= allowed:
+    if _was_forced(session, moved):
         raise click.ClickException(
             f"The handover did not finish in {allowed} s, so the failover was forced. The domain "
             f"is active in {target}, which may repeat steps that had not reached it."
         )
+
+
+def _was_forced(session: Session, moved: "pb.Domain") -> bool:
+    from tenuto.wire import methods, pb
+
+    request = pb.ListFailoverHistoryRequest(filters={"domain_id": moved.id})
+    return any(
+        event.failover_type == pb.FAILOVER_TYPE_FORCE
+        for event in session.call(methods.FAILOVER_HISTORY, request).failover_events
+        for move in event.cluster_failovers
+        if move.to_cluster.failover_version == moved.failover_version
+    )
 
 
 @click.command("failover/fo")
