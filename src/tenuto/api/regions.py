@@ -11,7 +11,7 @@ from typing import Any
 from tenuto.api.call import Call, subject_of, workflow_id_of
 from tenuto.api.routes import Need, Route
 from tenuto.core import checks, standby
-from tenuto.core.domains import Site
+from tenuto.core.placement import Site
 from tenuto.engine.matching import queue_name
 from tenuto.engine.runs import Target
 from tenuto.env import SECOND

@@ -8,9 +8,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from tenuto.core import checks, domains
-from tenuto.core.domains import Failover, Move, attributes_of
+from tenuto.core import checks, domains, placement
 from tenuto.core.group import Group
+from tenuto.core.placement import Failover, Move, attributes_of
 from tenuto.env import Env
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import BadRequest
@@ -75,11 +75,11 @@ def fail_over(
             )
         )
     if moves:
-        ledger = domains.ledger(old)
+        ledger = placement.ledger(old)
         event = Failover(env.new_id(), now, bool(timeout), request.reason, moves)
         ledger.failovers = [*ledger.failovers, event][-limits.FAILOVERS_KEPT :]
-        domains.keep(record, ledger)
-    return domains.checked(record, group)
+        placement.keep(record, ledger)
+    return placement.checked(record, group)
 
 
 def _check(
@@ -89,7 +89,7 @@ def _check(
         raise BadRequest(f"The domain {old.name} is local, so it cannot fail over.")
     if not any(targets) or not all(targets[1:]):
         raise BadRequest("A failover needs the cluster that is to be active.")
-    domains.check_attributes(request)
+    placement.check_attributes(request)
     checks.length(request.reason, "reason")
     for cluster in filter(None, targets):
         group.check(cluster)
@@ -114,18 +114,18 @@ def complete(ours: pb.Domain, awaited: pb.Domain) -> pb.Domain:
 
 def force(ours: pb.Domain, awaited: pb.Domain) -> pb.Domain:
     """Like `complete`, when the old cluster has not been heard out. Its history then says so."""
-    record, book = recast(complete(ours, awaited), pb.Domain), domains.ledger(ours)
+    record, book = recast(complete(ours, awaited), pb.Domain), placement.ledger(ours)
     for event in book.failovers:
         if any(not m.attribute and m.version == awaited.failover_version for m in event.moves):
             event.is_graceful = False
-    domains.keep(record, book)
+    placement.keep(record, book)
     return record
 
 
 def handing(record: pb.Domain) -> list[str]:
     """The clusters that a graceful failover waits for: the one that it was asked to leave, and any
     that others have made active since."""
-    moves = [m for e in domains.ledger(record).failovers for m in e.moves if not m.attribute]
+    moves = [m for e in placement.ledger(record).failovers for m in e.moves if not m.attribute]
     own = [move for move in moves if move.version == record.failover_version]
     since = min((move.source_version for move in own), default=record.failover_version)
     found = {move.source for move in own} | {move.target for move in moves if move.version > since}
@@ -134,7 +134,7 @@ def handing(record: pb.Domain) -> list[str]:
 
 def merge(ours: pb.Domain, theirs: pb.Domain) -> pb.Domain:
     """In whichever order records are merged, all clusters end with the same."""
-    books = [(record, domains.ledger(record)) for record in (ours, theirs)]
+    books = [(record, placement.ledger(record)) for record in (ours, theirs)]
     settled, ledger = max(books, key=lambda book: book[1].revision)
     placed, _ = max(
         books, key=lambda book: (book[0].failover_version, not book[0].HasField("failover_info"))
@@ -151,13 +151,13 @@ def merge(ours: pb.Domain, theirs: pb.Domain) -> pb.Domain:
     both = (event for _, each in books for event in each.failovers)
     events = {event.id: event for event in sorted(both, key=lambda event: not event.is_graceful)}
     ledger.failovers = [events[key] for key in sorted(events)[-limits.FAILOVERS_KEPT :]]
-    domains.keep(record, ledger)
+    placement.keep(record, ledger)
     return record
 
 
 def history(record: pb.Domain) -> Iterator[pb.FailoverEvent]:
     """The latest first."""
-    for event in reversed(domains.ledger(record).failovers):
+    for event in reversed(placement.ledger(record).failovers):
         yield pb.FailoverEvent(
             id=event.id,
             created_time=timestamp(event.at),
@@ -180,10 +180,10 @@ def _cluster_failover(move: Move) -> pb.ClusterFailover:
 
 def shown(stored: pb.Domain) -> pb.Domain:
     """As Cadence's tools expect it, with the latest failovers of the whole domain in its data."""
-    if domains.LEDGER not in stored.data:
+    if placement.LEDGER not in stored.data:
         return stored
     record = recast(stored, pb.Domain)
-    del record.data[domains.LEDGER]
+    del record.data[placement.LEDGER]
     latest = [
         {
             "eventTime": to_datetime(event.at).isoformat().replace("+00:00", "Z"),
@@ -192,7 +192,7 @@ def shown(stored: pb.Domain) -> pb.Domain:
             "failoverType": "Grace" if event.is_graceful else "Force",
             "reason": event.reason,
         }
-        for event in reversed(domains.ledger(stored).failovers)
+        for event in reversed(placement.ledger(stored).failovers)
         for move in event.moves
         if not move.attribute
     ]

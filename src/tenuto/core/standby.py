@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from tenuto.core import archival, berths, kinship, timelines
-from tenuto.core.domains import Domain, Site
+from tenuto.core.domains import Domain
+from tenuto.core.placement import Site
 from tenuto.core.run import PARKED, Run
 from tenuto.core.state import Activity, Decision, Facts, Item, Live, Origin, Timeline, Timer
 from tenuto.core.workflow import Turn, Workflow

@@ -7,7 +7,8 @@ is committed together, which makes continue-as-new and terminate-if-running atom
 from typing import Protocol
 
 from tenuto.core import timelines
-from tenuto.core.domains import Domain, Site
+from tenuto.core.domains import Domain
+from tenuto.core.placement import Site
 from tenuto.core.run import Run
 from tenuto.core.state import WorkflowRecord
 from tenuto.env import Env

@@ -9,8 +9,9 @@ from collections.abc import Awaitable, Callable
 from google.protobuf.message import DecodeError
 
 from tenuto.core import builtin, search_attributes
-from tenuto.core.domains import Domain, built_in, revised
+from tenuto.core.domains import Domain, built_in
 from tenuto.core.group import Group
+from tenuto.core.placement import revised
 from tenuto.search.attributes import DEFAULTS, Kind, Kinds
 from tenuto.store.protocol import DomainRow, Store, StoreError
 from tenuto.wire import pb

@@ -6,7 +6,7 @@ A note in the store says for which shards that is done. To do one again is only 
 import asyncio
 import contextlib
 
-from tenuto.core import domains
+from tenuto.core import placement
 from tenuto.core.domains import Domain
 from tenuto.engine.engine import Engine
 from tenuto.env import SECOND
@@ -34,7 +34,7 @@ class Joining:
             self._due[domain.id] = True
 
     def _joiners(self, domain: Domain) -> dict[str, int]:
-        joined, others = domains.ledger(domain.record).joined, domain.group.others
+        joined, others = placement.ledger(domain.record).joined, domain.group.others
         return {
             name: at for name, at in joined.items() if name in others and name in domain.clusters
         }

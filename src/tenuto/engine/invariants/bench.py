@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from msgspec.structs import replace
 
 from tenuto.core import standby
-from tenuto.core.domains import Site
+from tenuto.core.placement import Site
 from tenuto.core.run import Run
 from tenuto.core.state import Head, Origin, WorkflowRecord
 from tenuto.core.workflow import Turn, Workflow
