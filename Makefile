@@ -1,6 +1,7 @@
-# Every target sets up what it needs, in .venv. It takes Python 3.11 to 3.13.
-SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
-PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+# Every target sets up what it needs, in .venv. It takes Python 3.14 or later, and prefers the one
+# in .python-version: Cassandra's driver has no wheel for 3.15.
+SUPPORTED := import sys; sys.exit(sys.version_info < (3, 14))
+PYTHON ?= $(shell for python in python$$(cat .python-version) python3 python3.15; do \
 	$$python -c '$(SUPPORTED)' 2>/dev/null && echo $$python && break; done)
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -26,12 +27,12 @@ PYTEST := PYTHONHASHSEED=0 $(BIN)/pytest -q
 
 # Some tests mostly wait, so three processes keep two cores busy.
 JOBS ?= 3
-test: $(VENV)/installed-dev
+test: $(VENV)/installed-tests
 	$(PYTEST) --numprocesses $(JOBS) --dist worksteal
 
 # Two lists of targets run side by side, so one JVM server is up at a time. The drill's leases are
 # in real time, so it runs alone.
-test-all: $(VENV)/installed-dev tools test
+test-all: $(VENV)/installed-tests tools test
 	@$(MAKE) --jobs 2 --output-sync BRIEF=1 with-jvm without-jvm
 	@$(MAKE) test-drill
 
@@ -55,32 +56,32 @@ ON_EACH = tests/system/test_canary.py::test_every_case_passes \
 	tests/regions/test_conflicts.py::test_branches_that_lost_are_deleted_with_their_runs \
 	'tests/system/test_fixes.py::test_a_damaged_run_is_mended_and_finishes[cached-only_history]'
 endif
-$(STORES:%=test-%): test-%: $(VENV)/installed-dev .tools/%
+$(STORES:%=test-%): test-%: $(VENV)/installed-tests .tools/%
 	$(PYTEST) --store $* $(or $(ON_$*),$(ON_STORE)) $(ON_EACH)
 
 # The end-to-end suite on three nodes in one process.
-test-cluster: $(VENV)/installed-dev
+test-cluster: $(VENV)/installed-tests
 	$(PYTEST) --nodes -k 'cached and not megabytes' tests/protocol tests/sdk \
 		tests/system/test_fixes.py
 
 # Three real nodes under faults.
 STORE ?= postgresql
-test-drill: $(VENV)/installed-dev .tools/$(STORE)
+test-drill: $(VENV)/installed-tests .tools/$(STORE)
 	$(PYTEST) --store $(STORE) tests/cluster/test_drill.py
 
 # The search cases on OpenSearch. SEARCH_HOME may name any unpacked one, or an Elasticsearch.
 SEARCH_HOME ?= .tools/opensearch
-test-search-index: $(VENV)/installed-dev $(SEARCH_HOME) .tools/postgresql
+test-search-index: $(VENV)/installed-tests $(SEARCH_HOME) .tools/postgresql
 	$(PYTEST) --search-index $(SEARCH_HOME) $(ON_INDEX)
 	$(PYTEST) --search-index $(SEARCH_HOME) --store postgresql -k real_nodes tests/store
 
-test-elasticsearch: $(VENV)/installed-dev .tools/elasticsearch-$(ELASTICSEARCH)
+test-elasticsearch: $(VENV)/installed-tests .tools/elasticsearch-$(ELASTICSEARCH)
 	JAVA_HOME=$(CURDIR)/.tools/java17/lib/jvm \
 	$(PYTEST) --search-index .tools/elasticsearch-$(ELASTICSEARCH) $(ON_INDEX)
 
 # The programs on Cadence's Go and Java clients, the blob stores on MinIO and Azurite, and the web
 # UI in Chromium.
-test-clients: $(VENV)/installed-dev client-tools
+test-clients: $(VENV)/installed-tests client-tools
 	$(PYTEST) -m clients
 
 # What is missing comes from conda-forge, Maven Central, npm and apt.
@@ -91,12 +92,13 @@ CONDA = micromamba create -y -q -c conda-forge -p $(CURDIR)/.tools/$(1) $(2) \
 TOOLS := go/bin java/bin minio/bin node/bin azurite/node_modules/.bin
 test-clients client-tools: export PATH := $(subst : ,:,$(TOOLS:%=$(CURDIR)/.tools/%:))$(PATH)
 client-tools: chromium
-	@go version 2>/dev/null | grep -qE 'go1\.(2[6-9]|[3-9][0-9])' || $(call CONDA,go,'go-nocgo>=1.26')
-	@{ javac -version && mvn -version; } >/dev/null 2>&1 || $(call CONDA,java,'openjdk>=17' maven)
+	@go version 2>/dev/null | grep -qE 'go1\.(2[7-9]|[3-9][0-9])' || $(call CONDA,go,'go-nocgo>=1.27')
+	@mvn -version 2>/dev/null | grep -qE 'Java version: (2[5-9]|[3-9][0-9])' \
+		|| $(call CONDA,java,'openjdk>=25' maven)
 	@command -v minio >/dev/null || $(call CONDA,minio,minio-server)
-	@command -v npm >/dev/null || $(call CONDA,node,'nodejs>=20')
+	@command -v npm >/dev/null || $(call CONDA,node,'nodejs>=26')
 	@command -v azurite-blob >/dev/null || npm install --prefix .tools/azurite --ignore-scripts \
-		--no-audit --no-fund --no-package-lock --loglevel=error azurite@3.35.0
+		--no-audit --no-fund --no-package-lock --loglevel=error azurite@3.38.0
 
 .tools/postgresql:
 	$(call CONDA,postgresql,'postgresql>=16')
@@ -117,7 +119,7 @@ client-tools: chromium
 
 # The machine's own Maven comes first, since its JDK has the machine's certificates.
 FETCH = PATH="$$PATH:$(CURDIR)/.tools/java17/bin" mvn -q -B -DoutputDirectory=$(CURDIR)/$@.partial \
-	org.apache.maven.plugins:maven-dependency-plugin:3.7.0:$(1)
+	org.apache.maven.plugins:maven-dependency-plugin:3.11.0:$(1)
 .tools/cassandra: | .tools/java17
 	$(call FETCH,copy-dependencies) -f tests/support/stores/cassandra-pom.xml
 	mv $@.partial $@
@@ -175,7 +177,7 @@ chromium:
 		|| { echo "This needs Chromium or Chrome on the PATH, or apt-get to install it."; exit 1; }
 
 $(BIN)/python:
-	@test -n "$(PYTHON)" || { echo "Tenuto needs Python 3.11 to 3.13. Try: make PYTHON=/path/to/it"; exit 1; }
+	@test -n "$(PYTHON)" || { echo "Tenuto needs Python 3.14 or later. Try: make PYTHON=/path/to/it"; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml | $(BIN)/python
@@ -184,6 +186,12 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
+	@touch $@
+
+# Cadence's Python client declares Python 3.13 and protobuf 6 as its last, but the tests' programs
+# on it run on ours.
+$(VENV)/installed-tests: $(VENV)/installed-dev
+	$(BIN)/python -m pip install -q --no-deps --ignore-requires-python cadence-python-client==0.4.1
 	@touch $@
 
 .tools/node_modules:

@@ -1,6 +1,6 @@
 module load
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/uber/cadence-idl v0.0.0-20260924213108-c75d1064dedd

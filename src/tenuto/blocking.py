@@ -13,7 +13,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 from tenuto.connection import connect
 from tenuto.sdk.activities import Activity
@@ -28,12 +28,6 @@ from tenuto.sdk.retry import micros
 from tenuto.sdk.schedules import Cron, Schedule
 from tenuto.sdk.workflows import Workflow
 from tenuto.wire.errors import client_closed
-
-P = ParamSpec("P")
-R = TypeVar("R")
-W = TypeVar("W")
-R_co = TypeVar("R_co", covariant=True)
-W_co = TypeVar("W_co", covariant=True)
 
 _Connect = Callable[[], AbstractAsyncContextManager[Client]]
 _END: Any = object()
@@ -54,9 +48,9 @@ class _Portal:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.get_loop().run_forever()
 
-    def submit(
+    def submit[R](
         self, work: Callable[[Client], Coroutine[Any, Any, R]]
-    ) -> "concurrent.futures.Future[R]":
+    ) -> concurrent.futures.Future[R]:
         async def run() -> R:
             task: Any = asyncio.current_task()
             self._calls.add(task)
@@ -83,7 +77,7 @@ class _Portal:
         self._thread.join()
 
 
-def _blocking(
+def _blocking[**P, R](
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
 ) -> Callable[Concatenate[Any, P], R]:
     @functools.wraps(method, assigned=("__name__", "__doc__"))
@@ -120,7 +114,7 @@ class SyncClient:
         if not self._portals:
             atexit.unregister(self.close)
 
-    def _run(self, work: Callable[[Client], Coroutine[Any, Any, R]]) -> R:
+    def _run[R](self, work: Callable[[Client], Coroutine[Any, Any, R]]) -> R:
         if isinstance(asyncio._get_running_loop(), WorkflowLoop):
             refuse_here("use a client")
         pid = os.getpid()
@@ -143,7 +137,7 @@ class SyncClient:
     def _call(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(lambda client: method(client, *args, **kwargs))
 
-    def _each(self, items: Callable[[Client], AsyncIterator[R]]) -> Iterator[R]:
+    def _each[R](self, items: Callable[[Client], AsyncIterator[R]]) -> Iterator[R]:
         async def begin(client: Client) -> AsyncIterator[R]:
             return items(client)
 
@@ -154,15 +148,17 @@ class SyncClient:
         while batch := self._run(some):
             yield from batch
 
-    def start(
+    def start[W, **P, R](
         self, workflow: Workflow[W, P, R], /, *args: P.args, **kwargs: P.kwargs
-    ) -> "SyncHandle[W, R]":
+    ) -> SyncHandle[W, R]:
         return SyncHandle(self, self._call(Client.start, workflow, *args, **kwargs))
 
-    def execute(self, workflow: Workflow[W, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def execute[W, **P, R](
+        self, workflow: Workflow[W, P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         return self._run(lambda client: client.execute(workflow, *args, **kwargs))
 
-    def handle(self, workflow: Workflow[W, P, R], /) -> "SyncHandle[W, R]":
+    def handle[W, **P, R](self, workflow: Workflow[W, P, R], /) -> SyncHandle[W, R]:
         return SyncHandle(self, self._run(lambda client: asyncio.sleep(0, client.handle(workflow))))
 
     @property
@@ -172,13 +168,13 @@ class SyncClient:
     def list(self, query: str = "") -> Iterator[Run]:
         return self._each(lambda client: client.list(query))
 
-    def schedule(self, id: str) -> "SyncSchedule":
+    def schedule(self, id: str) -> SyncSchedule:
         return SyncSchedule(self, id)
 
-    def schedules(self) -> Iterator["SyncSchedule"]:
+    def schedules(self) -> Iterator[SyncSchedule]:
         return (SyncSchedule(self, each.id) for each in self._each(Client.schedules))
 
-    def complete_activity(self, activity: Activity[..., R], token: str, result: R) -> None:
+    def complete_activity[R](self, activity: Activity[..., R], token: str, result: R) -> None:
         self._call(Client.complete_activity, activity, token, result)
 
     set_lane = _blocking(Client.set_lane)
@@ -186,10 +182,10 @@ class SyncClient:
     fail_activity = _blocking(Client.fail_activity)
 
 
-class SyncHandle(Generic[W_co, R_co]):
+class SyncHandle[Owner, Result]:
     """Its calls are those of `Handle`."""
 
-    def __init__(self, client: SyncClient, handle: Handle[W_co, R_co]) -> None:
+    def __init__(self, client: SyncClient, handle: Handle[Owner, Result]) -> None:
         self.id, self.run_id = handle.id, handle.run_id
         self._client = client
         self._handle = handle
@@ -204,20 +200,22 @@ class SyncHandle(Generic[W_co, R_co]):
         finally:
             self.run_id = self._handle.run_id
 
-    def result(self, timeout: timedelta | None = None) -> R_co:
+    def result(self, timeout: timedelta | None = None) -> Result:
         """Raises `TimeoutError` after `timeout`, and leaves the run alone."""
         seconds = None if timeout is None else micros(timeout) / 1e6
-        result: R_co = self._call(lambda handle: asyncio.wait_for(handle.result(), seconds))
+        result: Result = self._call(lambda handle: asyncio.wait_for(handle.result(), seconds))
         return result
 
-    def signal(self, signal: Signal[W_co, P], /, *args: P.args, **kwargs: P.kwargs) -> None:
+    def signal[**P](self, signal: Signal[Owner, P], /, *args: P.args, **kwargs: P.kwargs) -> None:
         self._call(Handle.signal, signal, *args, **kwargs)
 
-    def query(self, query: Query[W_co, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def query[**P, R](self, query: Query[Owner, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         answer: R = self._call(Handle.query, query, *args, **kwargs)
         return answer
 
-    def update(self, update: Update[W_co, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def update[**P, R](
+        self, update: Update[Owner, P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         result: R = self._call(Handle.update, update, *args, **kwargs)
         return result
 
@@ -239,7 +237,7 @@ class SyncSchedule:
     def _call(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._client._run(lambda client: method(client.schedule(self.id), *args, **kwargs))
 
-    def set(
+    def set[**P](
         self, cron: Cron, workflow: Workflow[Any, P, Any], /, *args: P.args, **kwargs: P.kwargs
     ) -> None:
         self._call(Schedule.set, cron, workflow, *args, **kwargs)

@@ -7,15 +7,12 @@ same code runs in production and on a virtual clock. Instants and spans are whol
 import asyncio
 import contextvars
 import functools
-import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from random import Random, SystemRandom
-from typing import Any, Protocol, TypeVar
-
-T = TypeVar("T")
+from typing import Any, Protocol
 
 MILLISECOND = 1000
 SECOND = 1000 * MILLISECOND
@@ -35,7 +32,7 @@ class Clock(Protocol):
 
 
 class Threads(Protocol):
-    def run(self, function: Callable[[], T]) -> Awaitable[T]:
+    def run[T](self, function: Callable[[], T]) -> Awaitable[T]:
         """Call a function that may block, away from the event loop."""
 
 
@@ -48,7 +45,7 @@ class SystemClock:
         return asyncio.get_running_loop().call_later(-(-delay // MILLISECOND) / 1000, callback)
 
 
-def _for_a_future(function: Callable[[], T]) -> T:
+def _for_a_future[T](function: Callable[[], T]) -> T:
     try:
         return function()
     except StopIteration as error:  # A future cannot hold it, and would never be resolved.
@@ -61,23 +58,20 @@ class SystemThreads:
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(max_workers=4096, thread_name_prefix="tenuto")
 
-    def run(self, function: Callable[[], T]) -> Awaitable[T]:
+    def run[T](self, function: Callable[[], T]) -> Awaitable[T]:
         in_context = functools.partial(contextvars.copy_context().run, _for_a_future, function)
         return asyncio.get_running_loop().run_in_executor(self._pool, in_context)
 
 
-def resolve(future: "asyncio.Future[T]", value: T) -> None:
+def resolve[T](future: asyncio.Future[T], value: T) -> None:
     """Give a future its result, unless it has one or its waiter has left."""
     if not future.done():
         future.set_result(value)
 
 
-def start_now(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-    """A task that, from Python 3.12, runs at once up to its first wait. It may return done."""
-    if sys.version_info >= (3, 12):
-        return asyncio.Task(work, loop=asyncio.get_running_loop(), eager_start=True)
-    else:
-        return asyncio.create_task(work)
+def start_now[T](work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """A task that runs at once up to its first wait. It may return done."""
+    return asyncio.Task(work, loop=asyncio.get_running_loop(), eager_start=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +87,7 @@ class Env:
         h = f"{millis << 80 | 7 << 76 | bits >> 62 << 64 | 2 << 62 | bits & (1 << 62) - 1:032x}"
         return f"{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}"
 
-    async def wait(self, future: "asyncio.Future[None]", timeout: int) -> None:
+    async def wait(self, future: asyncio.Future[None], timeout: int) -> None:
         """Wait for a future, and resolve it when the time is up."""
         alarm = self.clock.call_later(timeout, lambda: resolve(future, None))
         try:

@@ -23,11 +23,13 @@ def go(folder):
 
 def java(folder):
     listed = folder / "classpath"
-    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.7.0:build-classpath"
+    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:build-classpath"
     resolve = ["mvn", "-q", "-B", goal, f"-Dmdep.outputFile={listed}"]
     subprocess.run(resolve, cwd=HERE / "java", check=True)
     path = listed.read_text()
-    subprocess.run(["javac", "-cp", path, "-d", folder, HERE / "java/Tour.java"], check=True)
+    subprocess.run(
+        ["javac", "--release", "25", "-cp", path, "-d", folder, HERE / "java/Tour.java"], check=True
+    )
     return ["java", "-cp", f"{folder}:{path}", "Tour"]
 
 

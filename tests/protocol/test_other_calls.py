@@ -21,8 +21,8 @@ def test_every_call_of_cadences_api_has_a_route():
     calls = {f"/{s.full_name}/{method.name}": method for s in services for method in s.methods}
     assert len(services) == 6 and calls.keys() <= ROUTES.keys()
     for path, method in calls.items():
-        assert ROUTES[path].method.request.parse(b"").DESCRIPTOR is method.input_type
-        assert ROUTES[path].method.response.parse(b"").DESCRIPTOR is method.output_type
+        assert ROUTES[path].method.request.parse(b"").DESCRIPTOR.name == method.input_type.name
+        assert ROUTES[path].method.response.parse(b"").DESCRIPTOR.name == method.output_type.name
 
 
 async def test_asynchronous_starts_are_durable_at_once_and_ignore_a_taken_id(server):

@@ -151,7 +151,7 @@ async def test_definitions_are_checked_when_the_worker_is_made(world):
         def total(self) -> int: ...
 
     @tenuto.activity
-    async def vague(order: "Missing") -> None: ...  # noqa: F821
+    async def vague(order: Missing) -> None: ...  # noqa: F821
 
     mistakes = {
         "Decorate it": [print],

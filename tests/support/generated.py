@@ -14,7 +14,6 @@ import tenuto
 from tenuto.sdk.execution import Execution, Rules
 from tenuto.sdk.registry import Registry
 from tenuto.sdk.replay import Replay
-from tenuto.sdk.wait_for import install
 from tenuto.wire import pb
 
 LEAVES = [
@@ -146,7 +145,6 @@ class Generated:
 
 
 def replay_folder(folder):
-    install()
     kind, files = Registry([Generated]).workflows["Generated"], list(Path(folder).glob("*.pb"))
     for file in files:
         replay = Replay(Execution(kind, file.stem, Rules()), checks_end=True, exact=True)

@@ -1,7 +1,7 @@
 """A worker's reports on activities. Each comes by task token or by activity id."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -11,8 +11,6 @@ from tenuto.core.run import Run
 from tenuto.core.state import Activity
 from tenuto.core.workflow import Turn
 from tenuto.wire.values import optional
-
-M = TypeVar("M", bound=Message)
 
 Report = Callable[[Run, Activity, Any], dict[str, bool] | None]
 """Applies a request to its activity, and returns the response's fields."""
@@ -36,7 +34,7 @@ def heartbeat(run: Run, activity: Activity, request: Any) -> dict[str, bool]:
     return {"cancel_requested": stop}
 
 
-def by_token(report: Report, response: type[M]) -> Callable[[Call, Any], Awaitable[M]]:
+def by_token[M: Message](report: Report, response: type[M]) -> Callable[[Call, Any], Awaitable[M]]:
     async def handler(call: Call, request: Any) -> M:
         checks.length(request.identity, "identity")
         fields = await call.engine.runs.update(
@@ -47,7 +45,7 @@ def by_token(report: Report, response: type[M]) -> Callable[[Call, Any], Awaitab
     return handler
 
 
-def by_id(report: Report, response: type[M]) -> Callable[[Call, Any], Awaitable[M]]:
+def by_id[M: Message](report: Report, response: type[M]) -> Callable[[Call, Any], Awaitable[M]]:
     async def handler(call: Call, request: Any) -> M:
         checks.length(request.identity, "identity")
         checks.name(request.activity_id, "activity id")

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from tenuto.api import blobs, history, workflows
 from tenuto.api.call import Call
@@ -19,8 +19,6 @@ from tenuto.wire.errors import BadRequest, Internal, NotFound, Unavailable
 from tenuto.wire.messages import BlobChunk
 from tenuto.wire.methods import Codec, codec
 from tenuto.wire.values import page_size, recast
-
-T = TypeVar("T")
 
 _PLACE: Codec[records.Place] = codec(records.Place)
 
@@ -51,7 +49,7 @@ def _reading() -> Iterator[None]:
         raise Unavailable(f"The archive cannot be read. {error}") from None
 
 
-async def _or_archived(
+async def _or_archived[T](
     call: Call,
     stored: Awaitable[T],
     execution: pb.WorkflowExecution,

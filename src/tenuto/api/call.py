@@ -1,7 +1,7 @@
 """What a handler knows about the call that it serves."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from tenuto.core import checks, leases
 from tenuto.core.domains import Domain
@@ -14,9 +14,6 @@ from tenuto.store.protocol import shard_of
 from tenuto.wire import pb
 from tenuto.wire.methods import Method
 from tenuto.wire.service import Caller
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 class Call:
@@ -51,7 +48,7 @@ class Call:
     def task(self) -> Target:
         return Target(self.domain, self.token.workflow_id, self.token.run_id)
 
-    def at_owner(
+    def at_owner[R, Q](
         self,
         workflow_id: str,
         here: Callable[[int], Awaitable[R]],

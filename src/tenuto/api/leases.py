@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from tenuto.api.call import Call
 from tenuto.core import leases, tokens
@@ -12,11 +11,8 @@ from tenuto.wire.errors import ApiError, BadRequest, DomainNotActive, Unavailabl
 from tenuto.wire.messages import Decline, Empty, Lease, Resume, Tokens
 from tenuto.wire.methods import Method
 
-Q = TypeVar("Q")
-T = TypeVar("T")
 
-
-async def _each(
+async def _each[T](
     call: Call,
     raw: list[bytes],
     act: Callable[..., T],
@@ -40,10 +36,10 @@ async def _each(
                 raise Unavailable(str(error)) from None
         return await abroad(cluster, tokens.TASK.encode(token))
 
-    return await asyncio.gather(*map(one, targets, parsed))
+    return await asyncio.gather(*map(one, targets, parsed, strict=True))
 
 
-def _send(call: Call, cluster: str, method: Method[Q, T], request: Q) -> Awaitable[T]:
+def _send[Q, T](call: Call, cluster: str, method: Method[Q, T], request: Q) -> Awaitable[T]:
     return call.replicator.remotes.call(cluster, method, request, call.timeout, call.caller)
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -26,12 +25,11 @@ from tenuto.wire.values import payload, recast, timestamp
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _PAUSE = SECOND // 4
 
 
-async def _poll(
+async def _poll[T](
     call: Call,
     kind: Kind,
     request: calls.Fetch,
@@ -95,7 +93,7 @@ def _abandon(engine: Engine, queue: str) -> None:
         engine.tell_others(calls.ABANDON, queue)
 
 
-async def _filled(
+async def _filled[T](
     call: Call, grants: Sequence[Grant], fill: Callable[[Call, Grant], Awaitable[T]]
 ) -> list[T]:
     """Complete the tasks from history. One that cannot be read is left to time out, alone."""

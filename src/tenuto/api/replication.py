@@ -1,7 +1,6 @@
 """What a cluster does for the others, and what it tells its operators about them."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from tenuto.api.call import Call
 from tenuto.replication import calls, catalog, dead_letters, source
@@ -20,11 +19,8 @@ from tenuto.wire.replication import (
     Where,
 )
 
-Q = TypeVar("Q")
-R = TypeVar("R")
 
-
-def _at_owner(
+def _at_owner[Q, R](
     call: Call,
     key: tuple[str, str],
     method: Method[Q, R],

@@ -82,7 +82,7 @@ async def examine(call: Call, request: Examine) -> list[Finding]:
     async def here(_: int) -> list[Finding]:
         try:
             return await Inspection(engine, request).run()
-        except (ApiError, StoreError):
+        except ApiError, StoreError:
             raise
         except Exception as error:  # One row must not keep a scan from the rest.
             log.exception("A check failed", extra={"workflow_id": subject.workflow_id})

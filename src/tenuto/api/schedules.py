@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from tenuto.api import search
 from tenuto.api.call import Call
@@ -13,19 +13,17 @@ from tenuto.engine.runs import Target
 from tenuto.search.query import IS_OPEN, All, Query, Test
 from tenuto.wire import pb
 
-T = TypeVar("T")
-
 _SCHEDULES = Query(All((Test("WorkflowType", "=", (firing.TYPE,)), IS_OPEN)))
 
 
-def _apply(call: Call, request: Any, transition: Callable[..., T], *args: Any) -> Awaitable[T]:
+def _apply[T](call: Call, request: Any, transition: Callable[..., T], *args: Any) -> Awaitable[T]:
     checks.name(request.schedule_id, "schedule id")
     checks.length(SCHEDULE_PREFIX + request.schedule_id, "schedule id")
     target = Target(call.domain, SCHEDULE_PREFIX + request.schedule_id)
     return call.engine.runs.update(target, transition, *args)
 
 
-def changer(
+def changer[T](
     transition: Callable[[Turn, Any], None], response: Callable[[], T]
 ) -> Callable[[Call, Any], Awaitable[T]]:
     async def handler(call: Call, request: Any) -> T:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from tenuto.api.call import Call
 from tenuto.engine import listings
@@ -14,8 +14,6 @@ from tenuto.wire import admin, limits, pb
 from tenuto.wire.errors import BadRequest, DeadlineExceeded
 from tenuto.wire.methods import Codec, codec
 from tenuto.wire.values import instant, page_size
-
-M = TypeVar("M")
 
 _TOKEN: Codec[Place] = codec(Place)
 _LONGEST = MINUTE  # While a search reads, the write-ahead log cannot be reused.
@@ -52,7 +50,7 @@ async def find(call: Call, query: Query, request: Any) -> tuple[Found, bytes]:
     return found, _TOKEN.encode(found.more_after) if found.more_after else b""
 
 
-def lister(
+def lister[M](
     query_of: Callable[[Call, Any], Query], response: Callable[..., M]
 ) -> Callable[[Call, Any], Awaitable[M]]:
     async def handler(call: Call, request: Any) -> M:

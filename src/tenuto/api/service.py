@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from tenuto.api import peers, regions
 from tenuto.api.call import Call, subject_of, workflow_id_of
@@ -36,8 +36,6 @@ from tenuto.wire.service import Caller, Service
 
 log = logging.getLogger(__name__)
 
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 _IN_PROCESS = "in-process/"
 _LAST_LOOK = SECOND // 3
@@ -263,7 +261,7 @@ class InProcessChannel:
         """Whether a link was that of an earlier process on this store, and so has died."""
         return holder.startswith(_IN_PROCESS) and holder != self._caller.link
 
-    async def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
+    async def call[Q, R](self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
         if self._parking.closed:
             raise client_closed()
         response: R = await self._serve(method.path, request, self._caller, timeout)

@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import msgspec
@@ -20,8 +20,6 @@ from tenuto.blobs.opening import open_url
 from tenuto.env import Env
 from tenuto.wire import limits
 from tenuto.wire.errors import BadRequest
-
-T = TypeVar("T")
 
 _REQUESTS = 128  # At once, to one store.
 _THREADS = 8  # For a folder. More would only compete with the event loop.
@@ -77,7 +75,7 @@ class Shelf:
         else:
             await self.put(key, await self._env.threads.run(lambda: zlib.compress(plain, 1, _GZIP)))
 
-    async def load(self, key: str, kind: type[T]) -> T | None:
+    async def load[T](self, key: str, kind: type[T]) -> T | None:
         if (data := await self.find(key)) is None:
             return None
         try:

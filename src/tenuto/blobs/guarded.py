@@ -79,7 +79,7 @@ class Listable(Guarded):
     """One of our own stores."""
 
     def __init__(
-        self, store: "Folder | Cloud", threads: Threads, settings: Mapping[str, str]
+        self, store: Folder | Cloud, threads: Threads, settings: Mapping[str, str]
     ) -> None:
         super().__init__(store, threads, settings)
         self._keys = store.keys

@@ -33,7 +33,7 @@ def load(target: str) -> tuple[Any, Any]:
     return module, getattr(module, factory) if factory else module
 
 
-def payloads(module: Any) -> "Payloads | None":
+def payloads(module: Any) -> Payloads | None:
     from tenuto.sdk.codec import Payloads
 
     settings = {id(v): v for v in vars(module).values() if isinstance(v, Payloads)}
@@ -45,10 +45,10 @@ def payloads(module: Any) -> "Payloads | None":
 async def make_worker(
     target: str,
     source: Any,
-    client: "Client",
+    client: Client,
     stack: contextlib.AsyncExitStack,
     task_list: str | None = None,
-) -> "Worker":
+) -> Worker:
     """From what `load` found. It has not begun to work."""
     import inspect
 

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -27,7 +27,7 @@ class _Setup:
     is_address_given: bool
 
     @functools.cached_property
-    def config(self) -> "Config":
+    def config(self) -> Config:
         from tenuto.system.canary import cases, config
 
         try:
@@ -36,7 +36,7 @@ class _Setup:
             names = ", ".join(map(str, self.files))
             raise click.ClickException(f"{names}: {str(error).rstrip('.')}.") from None
 
-    async def clients(self, stack: contextlib.AsyncExitStack) -> "list[Client]":
+    async def clients(self, stack: contextlib.AsyncExitStack) -> list[Client]:
         """One for each of the canary's domains, which this registers."""
         from tenuto.connection import connect
         from tenuto.system.canary.running import PAYLOADS, register
@@ -51,7 +51,9 @@ class _Setup:
         return [await stack.enter_async_context(each) for each in connections]
 
 
-def _option(name: str, variable: str, default: str, help: str) -> Callable[[flags.F], flags.F]:
+def _option[F: Callable[..., Any]](
+    name: str, variable: str, default: str, help: str
+) -> Callable[[F], F]:
     return click.option(
         f"--{name}",
         f"-{name[0]}",
@@ -107,7 +109,7 @@ def start(setup: _Setup, mode: str, log_level: str, log_format: str | None) -> N
     log = logging.getLogger("tenuto.canary")
     metrics = Metrics(config.canary.domains, plan(config.canary).cases)
 
-    def record(domain: str, outcome: "Outcome") -> None:
+    def record(domain: str, outcome: Outcome) -> None:
         metrics.record(domain, outcome)
         level = logging.ERROR if outcome.result == "failed" else logging.DEBUG
         extra = {"domain": domain, "case": outcome.case, "detail": outcome.detail}
@@ -148,7 +150,7 @@ def run(setup: _Setup, only: tuple[str, ...], print_json: bool) -> None:
     cases = dict.fromkeys(f"workflow.{known.convert(name, None, None)}" for name in named)
     asked = plan(setup.config.canary, list(cases))
 
-    async def work() -> "list[tuple[str, Outcome]]":
+    async def work() -> list[tuple[str, Outcome]]:
         async with contextlib.AsyncExitStack() as stack:
             clients = await setup.clients(stack)
             return [(c.domain, each) for c in clients for each in await one_pass(c, asked)]

@@ -26,7 +26,7 @@ def follow_parent() -> None:
     threading.Thread(target=follow, daemon=True).start()
 
 
-def stop(children: Sequence["BaseProcess"]) -> None:
+def stop(children: Sequence[BaseProcess]) -> None:
     """Wait for them to stop cleanly, unless this is interrupted."""
     try:
         for child in children:

@@ -48,7 +48,7 @@ def _named(given: tuple[str, ...]) -> list[Any]:
     return [known.convert(name, None, None) for name in values.split(given)]
 
 
-def _asked(session: Session, given: dict[str, Any]) -> "Scope":
+def _asked(session: Session, given: dict[str, Any]) -> Scope:
     from tenuto.wire import methods, pb, scans
 
     invariants, domains = _named(given["invariants"]), values.split(given["only_domain"])
@@ -104,12 +104,12 @@ def fix(session: Session, /, scan_id: str | None, **given: Any) -> None:
     _run(session, scans.FIXER, [scope, found], given)
 
 
-def _findings(session: Session, found: "Report") -> Iterator["Finding"]:
+def _findings(session: Session, found: Report) -> Iterator[Finding]:
     for page in range(found.pages + 1):
         yield from session.finish(jobs.kept(session, SYSTEM).findings(found, page))
 
 
-def _list(findings: Iterable["Finding"], print_json: bool) -> None:
+def _list(findings: Iterable[Finding], print_json: bool) -> None:
     from tenuto.views import scans
 
     if print_json:
@@ -128,7 +128,7 @@ def _list(findings: Iterable["Finding"], print_json: bool) -> None:
         )
 
 
-def _row(job: "Job", found: "Report | None") -> dict[str, str]:
+def _row(job: Job, found: Report | None) -> dict[str, str]:
     from tenuto.views import runs, scans
 
     return {
@@ -214,7 +214,7 @@ def enable(session: Session, /, cron: str, **given: Any) -> None:
 
     if given["dry_run"] and not given["fix"]:
         raise click.UsageError("--dry_run needs --fix. A scan changes nothing.")
-    start = pb.ScheduleAction.StartWorkflowAction(
+    start = pb.StartWorkflowAction(
         workflow_type=pb.WorkflowType(name=scans.SCANNER),
         task_list=pb.TaskList(name=scans.TASK_LIST),
         input=pb.Payload(data=payloads.encode(_asked(session, given))),

@@ -55,11 +55,11 @@ def _counts(session: Session) -> dict[str, int]:
 
 def _letters(
     session: Session, source: str | None, last: int | None
-) -> Iterator[tuple[str, "DeadLetter"]]:
+) -> Iterator[tuple[str, DeadLetter]]:
     from tenuto.wire import methods
     from tenuto.wire.replication import AskDeadLetters
 
-    def of(name: str) -> Iterator["DeadLetter"]:
+    def of(name: str) -> Iterator[DeadLetter]:
         ask = AskDeadLetters(name)
         while page := session.call(methods.DEAD_LETTERS, ask):
             yield from page
@@ -134,7 +134,7 @@ def read(
         output.table(["Id", "Since", "From", "Domain", "Workflow", "Cause"], rows, empty=_NONE)
 
 
-def _settle(session: Session, letters: list[tuple[str, "DeadLetter"]], *, merge: bool) -> None:
+def _settle(session: Session, letters: list[tuple[str, DeadLetter]], *, merge: bool) -> None:
     from tenuto.views import words
     from tenuto.wire import methods
     from tenuto.wire.errors import ApiError

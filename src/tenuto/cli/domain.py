@@ -93,7 +93,7 @@ def update(session: Session, /, security_token: str, reason: str | None, **given
         output.say(f"Domain {session.domain} is updated.")
 
 
-def _record(each: "pb.Domain") -> formats.Record:
+def _record(each: pb.Domain) -> formats.Record:
     from tenuto.views import domains, words
     from tenuto.wire import pb
 
@@ -130,12 +130,12 @@ def _record(each: "pb.Domain") -> formats.Record:
     }
 
 
-def _retention(each: "pb.Domain") -> str:
+def _retention(each: pb.Domain) -> str:
     days = each.workflow_execution_retention_period.seconds / domain_settings.DAY_SECONDS
     return "1 day" if days == 1 else f"{days:g} days"
 
 
-def _show(each: "pb.Domain") -> None:
+def _show(each: pb.Domain) -> None:
     from tenuto.views import domains
 
     record = _record(each)
@@ -205,7 +205,9 @@ def list_all(
     status = pb.DOMAIN_STATUS_DEPRECATED if deprecated else pb.DOMAIN_STATUS_REGISTERED
     found = [
         each
-        for page in session.pages(methods.LIST_DOMAINS, pb.ListDomainsRequest(page_size=pagesize))
+        for page in session.pages(
+            methods.LIST_DOMAINS, pb.ListDomainsRequest(page_size=pagesize or 0)
+        )
         for each in page.domains
         if each.name.startswith(prefix) and (with_all or each.status == status)
     ]

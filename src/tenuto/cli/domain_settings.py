@@ -87,7 +87,7 @@ def _placements(given: dict[str, Any]) -> list[tuple[str, str, str]]:
             for scope, part in json.loads(text)["attributeScopes"].items():
                 for name, info in part["clusterAttributes"].items():
                     found.append((scope, name, str(info["activeClusterName"])))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except ValueError, LookupError, TypeError, AttributeError, RecursionError:
             raise click.UsageError(
                 'Write --active_clusters_json as {"attributeScopes": {SCOPE: '
                 '{"clusterAttributes": {NAME: {"activeClusterName": CLUSTER}}}}}.'

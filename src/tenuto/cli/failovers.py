@@ -15,7 +15,7 @@ _LOOK_SECONDS = 0.05
 _NEWS_SECONDS = 5  # For the new cluster to tell the others that its time is up.
 
 
-def see_through(session: Session, moved: "pb.Domain", began: float) -> None:
+def see_through(session: Session, moved: pb.Domain, began: float) -> None:
     """Say how a failover ends. `began` is the monotonic time from before it was asked for."""
     from tenuto.views.domains import attributes
 
@@ -28,7 +28,7 @@ def see_through(session: Session, moved: "pb.Domain", began: float) -> None:
     output.facts(((f"Active for {each}", cluster) for each, cluster in attributes(moved)), 2)
 
 
-def _wait(session: Session, moved: "pb.Domain", began: float) -> None:
+def _wait(session: Session, moved: pb.Domain, began: float) -> None:
     info, target, now = moved.failover_info, moved.active_cluster_name, moved
     allowed = info.failover_expire_timestamp.seconds - info.failover_start_timestamp.seconds
     with terminal.progress(f"Handing over to {target}, for at most {allowed} s"):
@@ -52,7 +52,7 @@ def _wait(session: Session, moved: "pb.Domain", began: float) -> None:
         )
 
 
-def _was_forced(session: Session, moved: "pb.Domain") -> bool:
+def _was_forced(session: Session, moved: pb.Domain) -> bool:
     from tenuto.wire import methods, pb
 
     request = pb.ListFailoverHistoryRequest(filters={"domain_id": moved.id})

@@ -1,11 +1,9 @@
 """The `cadence` CLI's habits: commands have aliases, and a long flag may have a single dash."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import click
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Group(click.Group):
@@ -21,7 +19,7 @@ class Group(click.Group):
         self.aliases |= dict.fromkeys(aliases, cmd.name)
         super().add_command(cmd)
 
-    def borrow(self, other: "Group", *names: str) -> None:
+    def borrow(self, other: Group, *names: str) -> None:
         """Offer another group's commands here too; by default all of them."""
         for name in names or other.commands:
             self.add_command(other.commands[name], "/".join(other.spellings(name)))
@@ -52,7 +50,7 @@ class Group(click.Group):
             formatter.write_dl(rows)
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+def together[F: Callable[..., Any]](*options: Callable[[Any], Any]) -> Callable[[F], F]:
     """Several options as one decorator."""
 
     def decorate(command: F) -> F:
@@ -63,7 +61,9 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-def refused(*names: str, reason: str, envvar: str | None = None) -> Callable[[F], F]:
+def refused[F: Callable[..., Any]](
+    *names: str, reason: str, envvar: str | None = None
+) -> Callable[[F], F]:
     """A flag of `cadence` that cannot be honoured, and must not pass as if it were."""
 
     def refuse(context: click.Context, _: click.Parameter, value: str | None) -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
-def kept(session: Session, domain: str) -> "Kept":
+def kept(session: Session, domain: str) -> Kept:
     from tenuto.env import Env
     from tenuto.sdk.kept import Kept
 
@@ -27,7 +27,7 @@ def start(
     task_list: str,
     arguments: list[Any],
     prefix: str = "",
-    options: "StartOptions | None" = None,
+    options: StartOptions | None = None,
 ) -> str:
     """Gives its workflow id."""
     from tenuto.env import Env
@@ -44,7 +44,7 @@ def start(
     return request.workflow_id
 
 
-def wait(session: Session, domain: str, workflow_id: str, label: str) -> "Job":
+def wait(session: Session, domain: str, workflow_id: str, label: str) -> Job:
     """Until it closes, also through a restart of the server."""
     from tenuto.wire.errors import ApiError
 

@@ -1,12 +1,13 @@
 """`tenuto lane`."""
 
 import json
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tenuto.cli import output
-from tenuto.cli.flags import F, Group
+from tenuto.cli.flags import Group
 from tenuto.cli.session import Session
 from tenuto.cli.values import SECONDS
 
@@ -21,7 +22,7 @@ def lane() -> None:
     """Limit how many runs go at once."""
 
 
-def _which(command: F) -> F:
+def _which[F: Callable[..., Any]](command: F) -> F:
     key = click.option("--key", help="Instead of a type: a key that starts have given.")
     return click.option("--workflow_type", "--wt")(key(command))
 
@@ -56,7 +57,7 @@ def set_policy(where: Session, /, workflow_type: str | None, key: str | None, **
     output.say(f"Lane {name} is {told.policy(lanes.parse(text, is_keyed=bool(key)))}.")
 
 
-def _show(infos: "list[LaneInfo]") -> None:
+def _show(infos: list[LaneInfo]) -> None:
     from tenuto.views import lanes as told
 
     rows = [(i.name, str(i.holders), str(i.waiters), told.policy(i.policy)) for i in infos]

@@ -34,7 +34,7 @@ def count(session: Session, query: str) -> int:
     return session.call(methods.COUNT, request).count
 
 
-def runs(session: Session, query: str) -> "Iterator[pb.WorkflowExecutionInfo]":
+def runs(session: Session, query: str) -> Iterator[pb.WorkflowExecutionInfo]:
     from tenuto.wire import methods, pb
 
     request = pb.ListWorkflowExecutionsRequest(domain=session.domain, query=query)

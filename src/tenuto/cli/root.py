@@ -28,7 +28,6 @@ from tenuto.cli import (
     worker,
     workflow,
 )
-from tenuto.cli.flags import F
 from tenuto.cli.session import Session
 from tenuto.wire.address import DEFAULT_ADDRESS, BadAddress
 
@@ -72,12 +71,12 @@ class _Root(flags.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (KeyboardInterrupt, click.Abort):
+        except KeyboardInterrupt, click.Abort:
             ctx.exit(INTERRUPTED)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the last flush.
             ctx.exit(PIPE_CLOSED)
-        except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
+        except click.exceptions.Exit, click.exceptions.NoArgsIsHelpError:
             raise
         except click.ClickException as error:
             message = output.printable_lines(error.format_message())
@@ -90,7 +89,9 @@ class _Root(flags.Group):
             raise click.ClickException(output.printable_lines(why)) from None
 
 
-def _shared(*names: str, envvar: str | list[str], **settings: Any) -> Callable[[F], F]:
+def _shared[F: Callable[..., Any]](
+    *names: str, envvar: str | list[str], **settings: Any
+) -> Callable[[F], F]:
     return click.option(*names, envvar=envvar, show_envvar=True, show_default=True, **settings)
 
 

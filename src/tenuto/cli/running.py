@@ -5,18 +5,15 @@ import gc
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
     import asyncio
 
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def run(body: Coroutine[Any, Any, T]) -> T:
+def run[T](body: Coroutine[Any, Any, T]) -> T:
     from tenuto.store.protocol import StoreError
     from tenuto.wire.address import BadAddress
     from tenuto.wire.errors import ApiError
@@ -31,7 +28,7 @@ def run(body: Coroutine[Any, Any, T]) -> T:
         raise click.ClickException(str(error)) from None
 
 
-def log_options(command: F) -> F:
+def log_options[F: Callable[..., Any]](command: F) -> F:
     levels = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
     level = click.option("--log-level", type=levels, default="info", show_default=True)
     style = click.option(
@@ -42,7 +39,7 @@ def log_options(command: F) -> F:
     return level(style(command))
 
 
-def stop_signal() -> "asyncio.Event":
+def stop_signal() -> asyncio.Event:
     """An event that SIGINT or SIGTERM sets. A second signal ends the process at once."""
     import asyncio
 
@@ -58,13 +55,13 @@ def stop_signal() -> "asyncio.Event":
 
 
 @contextlib.asynccontextmanager
-async def unless(
-    stop: "asyncio.Event", context: contextlib.AbstractAsyncContextManager[T]
+async def unless[T](
+    stop: asyncio.Event, context: contextlib.AbstractAsyncContextManager[T]
 ) -> AsyncIterator[T]:
     """Enter a context that may take long to, or end the command if it is stopped meanwhile."""
     import asyncio
 
-    async def interrupt(task: "asyncio.Task[Any] | None") -> None:
+    async def interrupt(task: asyncio.Task[Any] | None) -> None:
         await stop.wait()
         assert task is not None
         task.cancel()

@@ -51,7 +51,7 @@ def _settings(*, is_new: bool) -> Callable[[Any], Any]:
     )
 
 
-def _apply(given: dict[str, Any], part: "pb.ScheduleSpec | pb.SchedulePolicies") -> bool:
+def _apply(given: dict[str, Any], part: pb.ScheduleSpec | pb.SchedulePolicies) -> bool:
     """Each flag has its field's name. Says whether any was given."""
     fields = [field for field in part.DESCRIPTOR.fields if given.get(field.name) is not None]
     for field in fields:
@@ -62,13 +62,13 @@ def _apply(given: dict[str, Any], part: "pb.ScheduleSpec | pb.SchedulePolicies")
     return bool(fields)
 
 
-def _check_limits(given: dict[str, Any], policies: "pb.SchedulePolicies") -> None:
+def _check_limits(given: dict[str, Any], policies: pb.SchedulePolicies) -> None:
     for name, policy in _LIMITS.items():
         if given[name] and _OVERLAP.word(policies.overlap_policy) != policy:
             raise click.UsageError(f"--{name} needs --overlap_policy {policy}.")
 
 
-def _fetch(session: Session, schedule_id: str) -> "pb.DescribeScheduleResponse":
+def _fetch(session: Session, schedule_id: str) -> pb.DescribeScheduleResponse:
     from tenuto.wire import methods, pb
 
     request = pb.DescribeScheduleRequest(domain=session.domain, schedule_id=schedule_id)
@@ -125,7 +125,7 @@ def update(session: Session, /, schedule_id: str, **given: Any) -> None:
     _report(session, schedule_id, "updated")
 
 
-def _state(state: "pb.ScheduleState") -> str:
+def _state(state: pb.ScheduleState) -> str:
     return output.toned("paused", "warning") if state.paused else "active"
 
 
@@ -195,7 +195,7 @@ def list_all(session: Session, pagesize: int | None, print_json: bool) -> None:
     """Show every schedule."""
     from tenuto.wire import methods, pb
 
-    request = pb.ListSchedulesRequest(domain=session.domain, page_size=pagesize)
+    request = pb.ListSchedulesRequest(domain=session.domain, page_size=pagesize or 0)
     pages = session.pages(methods.LIST_SCHEDULES, request)
     found = (entry for page in pages for entry in page.schedules)
     if print_json:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tenuto.store.protocol import Database
 
 
-def _on_database(store: str, work: Callable[["Database", str], Awaitable[None]]) -> None:
+def _on_database(store: str, work: Callable[[Database, str], Awaitable[None]]) -> None:
     from tenuto.env import Env
     from tenuto.store import connect, urls
 
@@ -26,7 +26,7 @@ def _on_database(store: str, work: Callable[["Database", str], Awaitable[None]])
     running.run(body())
 
 
-async def existing_version(database: "Database", where: str) -> str:
+async def existing_version(database: Database, where: str) -> str:
     if (found := await database.schema_version()) is None:
         raise click.ClickException(f"{where} has no schema. Run `tenuto schema setup`.")
     return found
@@ -43,7 +43,7 @@ def setup(store: str) -> None:
     """Set up an empty store. A server does this by itself, if it has the rights."""
     from tenuto.store import schema as schemas
 
-    async def work(database: "Database", where: str) -> None:
+    async def work(database: Database, where: str) -> None:
         if is_empty := await database.schema_version() is None:
             await database.set_up()
         schemas.check(database.backend, found := await database.schema_version(), where)
@@ -59,7 +59,7 @@ def update(store: str) -> None:
     from tenuto.store import schema as schemas
     from tenuto.store.sqlite_database import SqliteDatabase
 
-    async def work(database: "Database", where: str) -> None:
+    async def work(database: Database, where: str) -> None:
         before = found = await existing_version(database, where)
         for version, changes in schemas.versions(database.backend).items():
             if schemas.number(version) > schemas.number(found):
@@ -79,7 +79,7 @@ def version(store: str) -> None:
     """Show a store's schema version. It fails if this version of Tenuto cannot use the store."""
     from tenuto.store import schema as schemas
 
-    async def work(database: "Database", where: str) -> None:
+    async def work(database: Database, where: str) -> None:
         click.echo(found := await existing_version(database, where))
         schemas.check(database.backend, found, where)
 

@@ -22,7 +22,7 @@ def search_index() -> None:
 @contextlib.asynccontextmanager
 async def _opened(
     store_url: str, index_url: str | None
-) -> AsyncIterator[tuple["Store", "Registration", "SearchIndex | None"]]:
+) -> AsyncIterator[tuple[Store, Registration, SearchIndex | None]]:
     from tenuto.env import Env
     from tenuto.store import connect, open_store, urls
     from tenuto.store.index import indexed, registry

@@ -32,7 +32,7 @@ search_index_option = click.option(
 )
 
 
-def _group(file: BinaryIO | None, name: str) -> "Group":
+def _group(file: BinaryIO | None, name: str) -> Group:
     from tenuto.core.group import ALONE
 
     if file is None:
@@ -131,12 +131,12 @@ def server(
 
 def serve(
     store: str,
-    listen: "Listen",
+    listen: Listen,
     archives: tuple[str, ...],
-    ui: "Ui | None",
-    group: "Group",
+    ui: Ui | None,
+    group: Group,
     search_index: str | None = None,
-    on_ready: Callable[["Node"], None] = lambda _: None,
+    on_ready: Callable[[Node], None] = lambda _: None,
 ) -> None:
     """Until a signal comes."""
     import logging

@@ -8,7 +8,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from tenuto.wire.link_client import LinkChannel
     from tenuto.wire.methods import Method
 
-T = TypeVar("T")
-Q = TypeVar("Q")
 
 _BUSY_PAUSE = 0.25
 
@@ -43,19 +41,19 @@ class Session:
 
         try:
             user = getpass.getuser()
-        except (KeyError, OSError):  # A container's user may have no name.
+        except KeyError, OSError:  # A container's user may have no name.
             user = "tenuto"
         return f"{user}@{socket.gethostname()}"
 
     @functools.cached_property
-    def _channel(self) -> "LinkChannel":
+    def _channel(self) -> LinkChannel:
         from tenuto.env import Env
         from tenuto.wire.link_client import LinkChannel
 
         return LinkChannel(self.address, Env())
 
     @functools.cached_property
-    def _loop(self) -> "asyncio.AbstractEventLoop":
+    def _loop(self) -> asyncio.AbstractEventLoop:
         import asyncio
         import threading
 
@@ -74,12 +72,12 @@ class Session:
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
 
-    def _submit(self, work: Coroutine[Any, Any, T]) -> "Future[T]":
+    def _submit[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         import asyncio
 
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    async def send(self, method: "Method[Q, T]", request: Q) -> T:
+    async def send[Q, T](self, method: Method[Q, T], request: Q) -> T:
         """Only a call that the server turned away is repeated, as no other is always safe to."""
         import asyncio
 
@@ -94,14 +92,14 @@ class Session:
                     raise
             await asyncio.sleep(_BUSY_PAUSE)
 
-    def finish(self, work: Coroutine[Any, Any, T]) -> T:
+    def finish[T](self, work: Coroutine[Any, Any, T]) -> T:
         """For work that makes its calls with `send`."""
         return self._submit(work).result()
 
-    def call(self, method: "Method[Q, T]", request: Q) -> T:
+    def call[Q, T](self, method: Method[Q, T], request: Q) -> T:
         return self._submit(self.send(method, request)).result()
 
-    def wait_for(self, method: "Method[Q, T]", request: Q, on_loss: Callable[[str], None]) -> T:
+    def wait_for[Q, T](self, method: Method[Q, T], request: Q, on_loss: Callable[[str], None]) -> T:
         """A call that is safe to repeat, and outlasts a restart of the server."""
         from tenuto.env import Env
         from tenuto.sdk.calls import persist
@@ -116,7 +114,7 @@ class Session:
         again = persist(self._channel, Env(), method, request, None, self.timeout)
         return self._submit(again).result()
 
-    def pages(self, method: "Method[Any, T]", request: Any) -> Iterator[T]:
+    def pages[T](self, method: Method[Any, T], request: Any) -> Iterator[T]:
         """The server reads each page while the caller handles the one before."""
         page: Any = self.call(method, request)
         while page.next_page_token:
@@ -129,7 +127,7 @@ class Session:
                 following.cancel()
         yield page
 
-    def describe_domain(self, domain_id: str = "") -> "pb.Domain":
+    def describe_domain(self, domain_id: str = "") -> pb.Domain:
         from tenuto.wire import methods, pb
 
         request = pb.DescribeDomainRequest(name=self.domain)
@@ -143,7 +141,7 @@ class Session:
         return {"domain": self.domain, "workflow_execution": execution}
 
     @functools.cached_property
-    def payloads(self) -> "Payloads | None":
+    def payloads(self) -> Payloads | None:
         from tenuto.cli import app
 
         if not self.app:
@@ -153,7 +151,7 @@ class Session:
         return found
 
     @functools.cached_property
-    def _codec(self) -> "Codec":
+    def _codec(self) -> Codec:
         from tenuto.env import Env
         from tenuto.sdk.claims import ServerBlobs
         from tenuto.sdk.client import make_codec
@@ -179,7 +177,7 @@ class Session:
             return data
         return self._submit(self._codec.decode(data)).result()
 
-    def reveal(self, message: T) -> T:
+    def reveal[T](self, message: T) -> T:
         """Decrypt its payloads in place, if there are keys. Offloaded ones are not fetched."""
         if self.app:
             from tenuto.sdk.payloads import PayloadError

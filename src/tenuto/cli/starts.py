@@ -89,7 +89,7 @@ def _attribute(text: str, kind: str) -> object:
 def _json_or_text(text: str) -> object:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
 
 

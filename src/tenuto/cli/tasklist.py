@@ -28,13 +28,13 @@ _which = flags.together(
 )
 
 
-def ask(session: Session, name: str, kind: str) -> "pb.DescribeTaskListResponse":
+def ask(session: Session, name: str, kind: str) -> pb.DescribeTaskListResponse:
     from tenuto.wire import methods, pb
 
     request = pb.DescribeTaskListRequest(
         domain=session.domain,
         task_list=pb.TaskList(name=name),
-        task_list_type=f"TASK_LIST_TYPE_{kind.upper()}",
+        task_list_type=pb.TaskListType.Value(f"TASK_LIST_TYPE_{kind.upper()}"),
         include_task_list_status=True,
     )
     return session.call(methods.DESCRIBE_TASK_LIST, request)
@@ -53,7 +53,7 @@ def polled(session: Session) -> list[str]:
 
 def _summarise(
     session: Session, names: list[str], kind: str | None, as_json: bool
-) -> "list[tuple[str, pb.PollerInfo]]":
+) -> list[tuple[str, pb.PollerInfo]]:
     """Print a row for each list of each kind, and return their pollers."""
     found = [(n, k, ask(session, n, k)) for n in names for k in ([kind] if kind else KINDS)]
     if as_json:

@@ -44,7 +44,7 @@ def _pack(message: Message) -> msgspec.msgpack.Ext:
 
 def _unpack(_code: int, packed: memoryview) -> Message:
     name, _, data = bytes(packed).partition(b" ")
-    kind = pb.History.DESCRIPTOR.file.pool.FindMessageTypeByName(name.decode())
+    kind: Any = pb.History.DESCRIPTOR.file.pool.FindMessageTypeByName(name.decode())
     return message_factory.GetMessageClass(kind).FromString(data)
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from tenuto.cluster import calls
 from tenuto.cluster.roster import Member
@@ -14,9 +13,6 @@ from tenuto.wire.link_client import Dial, LinkChannel
 from tenuto.wire.methods import Method
 from tenuto.wire.service import Caller
 
-Q = TypeVar("Q")
-R = TypeVar("R")
-
 TIMEOUT = 10 * SECOND
 """Of a node's own calls; also how long a call waits for its shard to have an owner."""
 
@@ -25,7 +21,7 @@ _ASK_PAUSE = SECOND // 10
 NOBODY = Caller(knows_completed=True)
 
 
-async def send(
+async def send[Q, R](
     channel: LinkChannel, method: Method[Q, R], request: Q, timeout: int, caller: Caller
 ) -> R:
     """A call in an envelope. After `Unreachable`, it was never sent."""
@@ -100,7 +96,7 @@ class Peers:
             finally:
                 del self._waiting[future]
 
-    async def call(
+    async def call[Q, R](
         self,
         node: str,
         method: Method[Q, R],
@@ -113,7 +109,7 @@ class Peers:
             raise Unreachable("No node serves it yet.")
         return await send(channel, method, request, timeout, caller)
 
-    async def everywhere(
+    async def everywhere[Q, R](
         self, method: Method[Q, R], request: Q, timeout: int = TIMEOUT, *, insists: bool = False
     ) -> dict[str, R]:
         """The answers of those other nodes that give one in time. If it `insists`, it retries."""
@@ -132,7 +128,7 @@ class Peers:
         await self._env.within(timeout, asyncio.gather(*map(ask, list(self.others))))
         return answers
 
-    async def once(
+    async def once[R, Q](
         self,
         shard: int,
         here: Callable[[], Awaitable[R]],
@@ -149,7 +145,7 @@ class Peers:
         except Unreachable as error:
             raise Moved(str(error)) from None
 
-    async def at_owner(
+    async def at_owner[R, Q](
         self,
         shard: int,
         here: Callable[[int], Awaitable[R]],

@@ -40,7 +40,7 @@ def start(turn: Turn, letter: Letter, run_id: str = "") -> str | None:
     event.parent_execution_info.CopyFrom(letter.sender.info())
     try:
         run = starts.create(turn, request, event, run_id=run_id)
-    except (WorkflowExists, BadRequest):
+    except WorkflowExists, BadRequest:
         return None
     run.live.held, run.live.close_policy = True, letter.event.parent_close_policy
     if letter.branches:

@@ -120,7 +120,7 @@ def _parse(spec: str) -> Cron:
     if match := _ZONE.fullmatch(spec):
         try:
             zone, spec = ZoneInfo(match[1]), match[2]
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise ValueError(f"{match[1]!r} is not a time zone") from None
     if spec.startswith("@every "):
         every = parse_span(spec.removeprefix("@every ").strip())

@@ -1,5 +1,7 @@
 """A run as DescribeWorkflowExecution shows it."""
 
+from typing import cast
+
 from tenuto.core import activities, search_attributes
 from tenuto.core.run import Run, heartbeat_part
 from tenuto.core.runs import Started
@@ -101,7 +103,7 @@ def _child(child: Child) -> pb.PendingChildExecutionInfo:
         workflow_execution=pb.WorkflowExecution(workflow_id=child.workflow_id, run_id=child.run_id),
         workflow_type_name=child.workflow_type,
         initiated_id=child.id,
-        parent_close_policy=pb.ParentClosePolicy.Name(child.close_policy),
+        parent_close_policy=cast(pb.ParentClosePolicy, child.close_policy),
     )
 
 

@@ -84,7 +84,7 @@ class Domain:
     versions: int  # It grows whenever more of the domain becomes active here. Zero while none is.
 
     @classmethod
-    def of(cls, record: pb.Domain, group: Group = ALONE) -> "Domain":
+    def of(cls, record: pb.Domain, group: Group = ALONE) -> Domain:
         is_ready = not record.HasField("failover_info")
         places: list[tuple[str, Any]] = [("", record), *attributes_of(record)]
         sites = {

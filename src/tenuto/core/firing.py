@@ -188,7 +188,7 @@ def start(turn: Turn, letter: Letter) -> str | None:
         return earlier if current.open or letter.doubted_for < 0 else None
     try:
         run = starts.create(turn, letter.event, runs.describe_start(letter.event))
-    except (WorkflowExists, BadRequest):
+    except WorkflowExists, BadRequest:
         return None
     run.live.seat = seat(letter)
     runs.begin(turn, run)

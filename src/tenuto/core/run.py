@@ -1,7 +1,7 @@
 """A run in memory: its state, the indexes over it, and what changed since it was last saved."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,8 +20,6 @@ from tenuto.core.state import (
     Timer,
 )
 from tenuto.wire import pb
-
-ItemT = TypeVar("ItemT", bound=Item)
 
 # Large values that seldom change are parts of their own, so that a step does not rewrite them.
 SEED = "seed"  # The started event's attributes, for a run that may be retried or has a cron.
@@ -167,11 +165,11 @@ class Run:
         self.dirty = True
         self.live.updated_at = self.now
 
-    def get(self, kind: type[ItemT], item_id: int) -> ItemT | None:
+    def get[ItemT: Item](self, kind: type[ItemT], item_id: int) -> ItemT | None:
         item = self.items.get(item_id)
         return item if isinstance(item, kind) else None
 
-    def each(self, kind: type[ItemT]) -> Iterator[ItemT]:
+    def each[ItemT: Item](self, kind: type[ItemT]) -> Iterator[ItemT]:
         return (item for item in list(self.items.values()) if isinstance(item, kind))
 
     def index(self, item: Item) -> None:

@@ -11,7 +11,6 @@ only looked does not outrank one that worked.
 import contextlib
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 from tenuto.core import archival, berths, kinship, timelines
 from tenuto.core.domains import Domain
@@ -21,8 +20,6 @@ from tenuto.core.state import Activity, Decision, Facts, Item, Live, Origin, Tim
 from tenuto.core.workflow import Turn, Workflow
 from tenuto.env import DAY, SECOND
 from tenuto.wire import lanes, limits
-
-T = TypeVar("T")
 
 _TIME_BITS = 44
 _GRAIN_BITS = 8
@@ -120,7 +117,7 @@ def is_waiting(workflow: Workflow) -> bool:
     return workflow.record.timeline is not None and workflow.record.timeline.served is None
 
 
-def guarded(turn: Turn, transition: Callable[[], T]) -> T:
+def guarded[T](turn: Turn, transition: Callable[[], T]) -> T:
     """For a turn that may only read. Raises `Trespass`, after which its runs cannot be trusted."""
     runs = turn.workflow.runs
     unsaved = [run for run in runs.values() if run.dirty]  # From before the failover.

@@ -6,7 +6,7 @@ are checked and read once, and remembered by their bytes.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tenuto.core import checks, retry
 from tenuto.core.state import Retry
@@ -14,8 +14,6 @@ from tenuto.env import MINUTE
 from tenuto.wire import limits, pb
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.values import duration, recast, span
-
-T = TypeVar("T")
 
 Asked = pb.ScheduleActivityTaskDecisionAttributes
 Scheduled = pb.ActivityTaskScheduledEventAttributes
@@ -30,7 +28,7 @@ class Terms(NamedTuple):
     policy: Retry | None  # It expires at a time after the start.
 
 
-def _by_terms(read: Callable[..., T]) -> Callable[..., T]:
+def _by_terms[T](read: Callable[..., T]) -> Callable[..., T]:
     """`read` gets the bytes of a message that has only its terms left."""
     remembered = functools.lru_cache(maxsize=1024)(read)
 

@@ -3,7 +3,7 @@
 import functools
 import typing
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from tenuto.cluster import calls
 from tenuto.cluster.peers import Peers
@@ -13,9 +13,6 @@ from tenuto.engine import archives
 from tenuto.engine.runs import Runs, Target
 from tenuto.store.protocol import shard_of
 from tenuto.wire.methods import Codec, Method
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # These names and signatures are part of the calls between nodes.
 _TRANSITIONS: dict[str, Callable[..., Any]] = {
@@ -51,7 +48,7 @@ class Afar:
         self._peers = peers
         self._shards = shards
 
-    async def update(
+    async def update[**P, T](
         self,
         target: Target,
         transition: Callable[Concatenate[Turn, P], T],

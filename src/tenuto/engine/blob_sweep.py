@@ -64,5 +64,5 @@ async def _is_live(store: Store, use: BlobUse, before: int) -> bool:
         if holder.event_id:
             return bool(await store.history(holder.owner, holder.event_id, holder.event_id + 1, 1))
         return use.digest.encode() in (await store.parts(holder.owner)).get(holder.part, b"")
-    except (msgspec.DecodeError, Damaged):
+    except msgspec.DecodeError, Damaged:
         return True

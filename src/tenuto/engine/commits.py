@@ -143,7 +143,7 @@ class Commits:
         while self._task:
             await asyncio.wait([self._task])
 
-    def durable(self, entry: Entry, *, is_fenced: bool = True) -> "asyncio.Future[bool] | None":
+    def durable(self, entry: Entry, *, is_fenced: bool = True) -> asyncio.Future[bool] | None:
         """Stage the entry's changes. The future says whether all it now holds was committed.
 
         A call `is_fenced` once it has waited for one commit.
@@ -157,7 +157,7 @@ class Commits:
                 self._task = asyncio.create_task(self._drain())
         return self._waiter(entry)
 
-    def _waiter(self, entry: Entry) -> "asyncio.Future[bool] | None":
+    def _waiter(self, entry: Entry) -> asyncio.Future[bool] | None:
         waiters = entry.flying if entry.waiters is None else entry.waiters
         if waiters is None:
             return None

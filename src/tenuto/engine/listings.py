@@ -110,7 +110,7 @@ def info(listing: Listing) -> pb.WorkflowExecutionInfo:
         scheduled_execution_time=execution_time,
         update_time=timestamp(listing.update_time // 1000),
         close_time=timestamp((listing.close_time or 0) // 1000),
-        history_length=listing.history_length,
+        history_length=listing.history_length or 0,
         is_cron=listing.cron_schedule is not None,
     )
     numbers: Any = found

@@ -163,7 +163,7 @@ class Matching:
 
     @contextlib.contextmanager
     def offer_query(
-        self, queue: str, task: decisions.Started, caller: "asyncio.Future[None]"
+        self, queue: str, task: decisions.Started, caller: asyncio.Future[None]
     ) -> Iterator[None]:
         """Give a query to the next poll, ahead of the backlog.
 
@@ -429,7 +429,7 @@ class Matching:
                 self._commits.abandon([entry])
 
 
-async def _at_once(woken: "asyncio.Future[None]", lists: Sequence[TaskList]) -> None:
+async def _at_once(woken: asyncio.Future[None], lists: Sequence[TaskList]) -> None:
     """Wait only for the tasks that are there already."""
     while not woken.done() and (pumps := [each.pump for each in lists if each.pump]):
         await asyncio.wait([woken, *pumps], return_when=asyncio.FIRST_COMPLETED)

@@ -31,7 +31,7 @@ class Parking:
         self._attending: _Futures = {}
         self.closed = False
 
-    async def park(self, future: "asyncio.Future[Any]", timeout: int) -> None:
+    async def park(self, future: asyncio.Future[Any], timeout: int) -> None:
         """Wait until the future is resolved, the time is up or the server stops."""
         if self.closed or timeout <= 0:
             return
@@ -56,7 +56,7 @@ class Parking:
         run_id: str,
         ready: Callable[[Run], bool],
         timeout: int,
-        future: "asyncio.Future[None] | None" = None,
+        future: asyncio.Future[None] | None = None,
     ) -> None:
         """Park until a commit leaves the run ready, or the future ends. It may return sooner."""
         crowd = len(self._watches.get(key, ()))
@@ -73,7 +73,7 @@ class Parking:
             if not watches:
                 del self._watches[key]
 
-    async def outlasts(self, task: "asyncio.Future[Any]") -> bool:
+    async def outlasts(self, task: asyncio.Future[Any]) -> bool:
         """Wait for a task, and say whether it ended before the server began to stop."""
         if not self.closed:
             self._attending[ended := asyncio.get_running_loop().create_future()] = None

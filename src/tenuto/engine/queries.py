@@ -37,7 +37,7 @@ class _Query:
     number: int
     key: Key
     question: Question
-    woken: "asyncio.Future[None]"
+    woken: asyncio.Future[None]
     too_early: tuple[int, int] | None = None  # The decision that was in flight when it came.
     carrier: bytes = b""  # The token of the last decision that carried it.
     carried: bool = False  # Whether such a decision has completed.

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from tenuto.core import resets, search_attributes
 from tenuto.core.resets import Fork, Preview
@@ -20,7 +20,6 @@ from tenuto.wire.values import instant
 
 log = logging.getLogger(__name__)
 
-F = TypeVar("F", bound=Fork)
 _Request = pb.ResetWorkflowExecutionRequest
 
 
@@ -66,7 +65,7 @@ class Resets:
     async def preview(self, base: Target, request: _Request) -> list[Repeat]:
         return list((await self.read(base, Preview, request)).repeats.values())
 
-    async def read(self, target: Target, kind: type[F], request: _Request) -> F:
+    async def read[F: Fork](self, target: Target, kind: type[F], request: _Request) -> F:
         runs = self._runs
         fork = await runs.update(
             target, lambda turn: kind(self._env.new_id(), turn.run(target.run_id), request)

@@ -22,7 +22,7 @@ class Rounds:
         self._waiting: list[asyncio.Future[str | None]] | None = None  # For the next round.
         self._is_running = False
 
-    def soon(self) -> list["asyncio.Future[str | None]"]:
+    def soon(self) -> list[asyncio.Future[str | None]]:
         if self._waiting is None:
             self._waiting = []
         if not self._is_running:

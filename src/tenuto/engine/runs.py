@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from tenuto.core import standby
 from tenuto.core.domains import Domain
@@ -21,9 +21,6 @@ from tenuto.env import SECOND, Env
 from tenuto.store.protocol import Store
 from tenuto.wire.errors import ApiError, Moved, ServiceBusy, Unavailable
 from tenuto.wire.messages import Record
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _PATIENCE = 2 * SECOND  # How long a sender is held at a full buffer; below Java's 3 s deadline.
 
@@ -71,7 +68,7 @@ class Runs:
         domain = domain or self._domains.by_id[entry.key[0]]
         return Turn(entry, domain, self._env, self._domains)
 
-    async def update(
+    async def update[**P, T](
         self,
         target: Target,
         transition: Callable[Concatenate[Turn, P], T],
@@ -213,7 +210,7 @@ class Runs:
         target: Target,
         ready: Callable[[Run], bool],
         timeout: int,
-        sooner: "asyncio.Future[None] | None" = None,
+        sooner: asyncio.Future[None] | None = None,
     ) -> None:
         """Wait until a run is ready or the time is up. It shows nothing: read the run after it.
 

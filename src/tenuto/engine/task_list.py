@@ -39,8 +39,8 @@ class Poll:
     worker: str
     holder: str
     room: int
-    lists: list["TaskList"]
-    woken: "asyncio.Future[None]"
+    lists: list[TaskList]
+    woken: asyncio.Future[None]
     grants: list[Grant] = field(default_factory=list)
     size: int = 0
     lead: str = ""  # Another node, where a task is waiting for it.

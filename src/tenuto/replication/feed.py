@@ -261,7 +261,7 @@ class Feed:
                 entry.logged -= {self.name}
                 entry.write([Dequeue(*row[:3]) for row in owed.paid.values()])
                 await runs.flush(entry)
-        except (ApiError, StoreError):
+        except ApiError, StoreError:
             if not (owed.since or owed.relay_at):
                 self._owed.pop(key, None)
             self.read_again()

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-from typing import TypeVar
 
 from tenuto.cluster import calls, peers
 from tenuto.core.group import Group
@@ -12,9 +11,6 @@ from tenuto.wire.errors import BadRequest, Unreachable
 from tenuto.wire.link_client import START_ONE, Dial, LinkChannel
 from tenuto.wire.methods import Method
 from tenuto.wire.service import Caller
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 PREFIX = "cluster "
 TIMEOUT = 30 * SECOND
@@ -59,7 +55,7 @@ class Remotes:
             for name in group.others
         }
 
-    async def call(
+    async def call[Q, R](
         self,
         cluster: str,
         method: Method[Q, R],

@@ -50,7 +50,7 @@ class Takeover:
             self._due[domain_id, of_lanes] = False
             try:
                 is_done = await self._sweep(engine.domains.by_id[domain_id], of_lanes)
-            except (ApiError, StoreError):
+            except ApiError, StoreError:
                 is_done = False
             if not is_done:
                 self._due[domain_id, of_lanes] = True

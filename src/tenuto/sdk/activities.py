@@ -10,28 +10,19 @@ from types import UnionType
 from typing import (
     Any,
     Concatenate,
-    Generic,
-    ParamSpec,
     Protocol,
     Self,
     TypedDict,
-    TypeVar,
     Unpack,
     cast,
     overload,
 )
 
-from tenuto.sdk.definition import Definition, Returned
+from tenuto.sdk.definition import Definition
 from tenuto.sdk.loop import WorkflowLoop
 from tenuto.sdk.retry import Retry, micros
 from tenuto.wire import pb
 from tenuto.wire.values import FOREVER, duration
-
-P = ParamSpec("P")
-Q = ParamSpec("Q")
-R = TypeVar("R")
-W = TypeVar("W")
-R_co = TypeVar("R_co", covariant=True)
 
 
 class ActivityOptions(TypedDict, total=False):
@@ -84,7 +75,7 @@ class Settings:
 _DEFAULTS = Settings()
 
 
-class Activity(Definition, Generic[P, R_co]):
+class Activity[**P, Result](Definition):
     """Awaited in a workflow, it is a durable step. Anywhere else it is a plain call."""
 
     is_fake = False
@@ -99,9 +90,9 @@ class Activity(Definition, Generic[P, R_co]):
         self.is_async = inspect.iscoroutinefunction(function)
 
     @classmethod
-    def named(
-        cls, name: str, *, returns: "type[Returned] | UnionType | None" = None
-    ) -> "Activity[..., Returned]":
+    def named[Returned = Any](
+        cls, name: str, *, returns: type[Returned] | UnionType | None = None
+    ) -> Activity[..., Returned]:
         """An activity whose code is elsewhere, as on a Go or Java worker."""
         return cast("Activity[..., Returned]", cls._named(name, returns))
 
@@ -110,7 +101,7 @@ class Activity(Definition, Generic[P, R_co]):
         if self.owner is owner and not self.is_named:
             self.name = f"{owner.__name__}.{attribute}"
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R_co]:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Result]:
         loop = asyncio._get_running_loop()
         if isinstance(loop, WorkflowLoop):
             return loop.host.call_activity(self, args, kwargs)
@@ -121,9 +112,9 @@ class Activity(Definition, Generic[P, R_co]):
             raise ValueError(f"{self.name} runs elsewhere, so it cannot be local.")
         return self._with(settings=dataclasses.replace(self.settings, **options))
 
-    def __get__(
-        self: "Activity[Concatenate[W, Q], R]", instance: W | None, owner: type[W]
-    ) -> "Activity[Q, R]":
+    def __get__[W, **Q, R](
+        self: Activity[Concatenate[W, Q], R], instance: W | None, owner: type[W]
+    ) -> Activity[Q, R]:
         unbound = instance is None or self.owner is None
         return cast("Activity[Q, R]", self if unbound else self._with(instance=instance))
 
@@ -142,15 +133,17 @@ class Activity(Definition, Generic[P, R_co]):
 
 class _Decorator(Protocol):
     @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Activity[P, R]: ...
+    def __call__[**P, R](
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Activity[P, R]: ...
     @overload
-    def __call__(self, function: Callable[P, R], /) -> Activity[P, R]: ...
+    def __call__[**P, R](self, function: Callable[P, R], /) -> Activity[P, R]: ...
 
 
 @overload
-def activity(function: Callable[P, Coroutine[Any, Any, R]], /) -> Activity[P, R]: ...
+def activity[**P, R](function: Callable[P, Coroutine[Any, Any, R]], /) -> Activity[P, R]: ...
 @overload
-def activity(function: Callable[P, R], /) -> Activity[P, R]: ...
+def activity[**P, R](function: Callable[P, R], /) -> Activity[P, R]: ...
 @overload
 def activity(*, name: str | None = None, **options: Unpack[ActivityOptions]) -> _Decorator: ...
 def activity(function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:

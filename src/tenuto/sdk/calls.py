@@ -1,20 +1,15 @@
 """Calls that are sent again until the server answers. Each is safe to repeat."""
 
-from typing import TypeVar
-
 from tenuto.env import MILLISECOND, MINUTE, SECOND, Env
 from tenuto.wire.errors import ApiError, ServiceBusy
 from tenuto.wire.methods import Channel, Method
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 _WHEN_BUSY = SECOND
 _FIRST_PAUSE = 20 * MILLISECOND
 _LONGEST_PAUSE = SECOND // 2  # A worker has to be back well within the server's grace.
 
 
-async def persist(
+async def persist[Q, R](
     channel: Channel,
     env: Env,
     method: Method[Q, R],

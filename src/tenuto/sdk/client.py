@@ -9,7 +9,7 @@ import os
 import socket
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from tenuto.blobs import BlobError, open_blobs
 from tenuto.env import MINUTE, Env
@@ -28,11 +28,6 @@ from tenuto.wire import lanes, methods, pb
 from tenuto.wire.errors import BadRequest, WorkflowExists
 from tenuto.wire.link_client import LinkChannel
 from tenuto.wire.methods import Channel, Method
-
-P = ParamSpec("P")
-Q = TypeVar("Q")
-R = TypeVar("R")
-W = TypeVar("W")
 
 _CALLS_AT_ONCE = 1000
 _SIGNALS_TO_ONE = 64
@@ -66,7 +61,7 @@ def make_codec(settings: Payloads, domain: str, server: ServerBlobs | None, env:
 class AlreadyStarted(Exception):
     """The workflow id is in use. `handle` reaches the run that has it."""
 
-    def __init__(self, message: str, handle: "Handle[Any, Any]") -> None:
+    def __init__(self, message: str, handle: Handle[Any, Any]) -> None:
         super().__init__(message)
         self.handle: Any = handle
 
@@ -106,9 +101,9 @@ class Client:
         self.codec = make_codec(payloads or Payloads(), domain, ServerBlobs(self.call, domain), env)
         self.payload_counts = self.codec.counts
 
-    async def start(
+    async def start[W, **P, R](
         self, workflow: Workflow[W, P, R], /, *args: P.args, **kwargs: P.kwargs
-    ) -> "Handle[W, R]":
+    ) -> Handle[W, R]:
         """Start a run. Once this returns, the run survives any crash."""
         plain = self._request(workflow, args, kwargs)
 
@@ -132,7 +127,9 @@ class Client:
         )
         return handle
 
-    async def execute(self, workflow: Workflow[W, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    async def execute[W, **P, R](
+        self, workflow: Workflow[W, P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         """Start a run and wait for its result."""
         Workflow.expect(workflow)
         if (
@@ -152,7 +149,7 @@ class Client:
         handle = Handle(self, workflow, request.workflow_id, outcome.run_id)
         return await handle._result(pb.History.FromString(outcome.history))
 
-    def handle(self, workflow: Workflow[W, P, R], /) -> "Handle[W, R]":
+    def handle[W, **P, R](self, workflow: Workflow[W, P, R], /) -> Handle[W, R]:
         """Reach the current run of an id, as in `client.handle(checkout.options(id="o-17"))`."""
         Workflow.expect(workflow)
         if not workflow.id:
@@ -188,7 +185,7 @@ class Client:
             for entry in page.schedules:
                 yield Schedule(self, entry.schedule_id)
 
-    async def complete_activity(self, activity: Activity[..., R], token: str, result: R) -> None:
+    async def complete_activity[R](self, activity: Activity[..., R], token: str, result: R) -> None:
         """Give the result of one that raised `CompleteLater`. Raises `NotFound` if it is over."""
         Activity.expect(activity)
         data = payloads.encode(result)
@@ -207,7 +204,7 @@ class Client:
     def _signed(self, token: str) -> dict[str, Any]:
         try:
             return {"task_token": base64.urlsafe_b64decode(token), "identity": self.identity}
-        except (binascii.Error, ValueError):
+        except binascii.Error, ValueError:
             raise BadRequest("The activity's token is malformed.") from None
 
     def intercept(
@@ -222,10 +219,12 @@ class Client:
         step = Step(kind, name, workflow_id, interceptors.arguments(args, kwargs))
         return interceptors.around(self.interceptors, step, lambda: work(step.headers))
 
-    async def call(self, method: Method[Q, R], request: Q, patience: int | None = MINUTE) -> R:
+    async def call[Q, R](
+        self, method: Method[Q, R], request: Q, patience: int | None = MINUTE
+    ) -> R:
         return await persist(self.channel, self.env, method, request, patience)
 
-    async def send_signal(self, workflow_id: str, method: Method[Q, R], request: Q) -> R:
+    async def send_signal[Q, R](self, workflow_id: str, method: Method[Q, R], request: Q) -> R:
         """A run that holds its senders back must not hold up the signals to others."""
         if (share := self._signals_to.get(workflow_id)) is None:
             share = self._signals_to[workflow_id] = asyncio.Semaphore(_SIGNALS_TO_ONE)
@@ -244,7 +243,7 @@ class Client:
         request.input.data = workflow.shape.encode_arguments(args, kwargs)
         return request
 
-    async def _starting(
+    async def _starting[Q, R](
         self,
         method: Method[Q, R],
         request: Q,

@@ -10,7 +10,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -20,8 +20,6 @@ from tenuto.sdk.claims import JAVA_INLINE, JAVA_REFERENCE, Claims, envelope, unw
 from tenuto.sdk.payloads import PayloadError
 from tenuto.wire import limits, pb
 from tenuto.wire.references import BLOB, MARK
-
-T = TypeVar("T")
 
 _NAME = re.compile(r"\w[\w.-]{0,62}", re.ASCII)
 _WORTH_COMPRESSING = 256
@@ -207,6 +205,6 @@ class Codec:
         try:
             head = envelope("aes-gcm", name)
             plain: bytes = self._ciphers[name].decrypt(body[:_NONCE], body[_NONCE:], head)
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise PayloadError(f"A payload was altered, or {name!r} is not its key.") from None
         return plain

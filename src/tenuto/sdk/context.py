@@ -4,14 +4,12 @@ import base64
 import contextvars
 import uuid
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from tenuto.sdk import payloads
 from tenuto.sdk.interceptors import Headers
 
-T = TypeVar("T")
-
-CURRENT: contextvars.ContextVar["CurrentActivity"] = contextvars.ContextVar("activity")
+CURRENT: contextvars.ContextVar[CurrentActivity] = contextvars.ContextVar("activity")
 
 
 class CompleteLater(Exception):
@@ -78,7 +76,7 @@ class CurrentActivity:
         if self._on_report is not None:
             self._on_report(self)
 
-    def progress(self, kind: type[T]) -> T | None:
+    def progress[T](self, kind: type[T]) -> T | None:
         """The latest report, which may be that of an earlier attempt."""
         found: Any = payloads.decode(self._progress, kind, "progress") if self._progress else None
         return found  # type: ignore[no-any-return]

@@ -3,16 +3,9 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from tenuto.sdk.payloads import LooseShape, Shape
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    Returned = TypeVar("Returned", default=Any)
-else:
-    Returned = Any
 
 
 class Definition:

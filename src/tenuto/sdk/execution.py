@@ -55,7 +55,7 @@ class Rules:
     is_secret: bool = False
 
 
-def current(what: str, *, changes: bool = True) -> "Execution":
+def current(what: str, *, changes: bool = True) -> Execution:
     loop = asyncio._get_running_loop()
     if not isinstance(loop, WorkflowLoop):
         raise RuntimeError(f"tenuto.{what} works only in workflow code.")
@@ -278,7 +278,7 @@ class Execution:
             self._fresh[call.id] = Schedule(call, data, site)
         try:
             outcome = await future
-        except (asyncio.CancelledError, Failure):  # The latter from its router.
+        except asyncio.CancelledError, Failure:  # The latter from its router.
             if activity.settings.local:
                 if self.local_calls.pop(call.id, None):
                     self.cancelled.append(call)
@@ -336,7 +336,7 @@ class Execution:
                 self.end(Close())
             else:
                 self.crash(error)
-        except (KeyboardInterrupt, GeneratorExit):
+        except KeyboardInterrupt, GeneratorExit:
             raise
         except BaseException as error:
             self.crash(error)

@@ -39,10 +39,10 @@ class Report(msgspec.Struct, omit_defaults=True):
     message: str
     details: Any = None
     stack: str = ""
-    cause: "Report | None" = None
+    cause: Report | None = None
 
     @classmethod
-    def of(cls, error: BaseException, depth: int = 0) -> "Report":
+    def of(cls, error: BaseException, depth: int = 0) -> Report:
         # Lone surrogates, as in an undecodable file name, would make the JSON fail.
         trace = "" if depth else sites.trace_of(error)
         message, stack = (
@@ -61,12 +61,12 @@ class Report(msgspec.Struct, omit_defaults=True):
             cause = cls.of(deeper, depth + 1) if deeper else None
         return cls(type(error).__name__, message, details, stack, cause)
 
-    def _cut(self, room: int) -> "Report | None":
+    def _cut(self, room: int) -> Report | None:
         cause = self.cause and self.cause._cut(room - 1)
         return msgspec.structs.replace(self, cause=cause) if room > 0 else None
 
     @classmethod
-    def parse(cls, reason: str, details: bytes) -> "Report":
+    def parse(cls, reason: str, details: bytes) -> Report:
         """Java has JSON of its own. Other languages, and the server, give plain text."""
         with contextlib.suppress(payloads.PayloadError):
             return cast(Report, payloads.decode(details, cls, "report"))

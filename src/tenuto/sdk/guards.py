@@ -4,10 +4,9 @@ import asyncio
 import functools
 import logging
 import sys
-import threading
 from typing import Any
 
-from tenuto.sdk import sites, wait_for
+from tenuto.sdk import sites
 from tenuto.sdk.loop import WorkflowLoop, refuse_here
 
 _FORBIDDEN = {
@@ -49,16 +48,7 @@ class _QuietOnReplay:
 
 @functools.cache
 def _install_once() -> None:
-    wait_for.install()
     sys.addaudithook(_audit)
-    if sys.version_info < (3, 12):  # Which has no audit event for a new thread.
-        start = vars(threading)["_start_new_thread"]
-
-        def audited(*args: Any) -> Any:
-            _audit("_thread.start_new_thread", args)
-            return start(*args)
-
-        vars(threading)["_start_new_thread"] = audited
 
 
 def install() -> None:

@@ -1,7 +1,7 @@
 """Reaches one workflow from outside."""
 
 import contextlib
-from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from tenuto.env import SECOND
 from tenuto.sdk import histories, listing, payloads
@@ -19,21 +19,17 @@ from tenuto.wire.values import attributes, recast
 if TYPE_CHECKING:
     from tenuto.sdk.client import Client
 
-P = ParamSpec("P")
-R = TypeVar("R")
-R_co = TypeVar("R_co", covariant=True)
-W_co = TypeVar("W_co", covariant=True)
 
 _QUERY_TIMEOUT = 20 * SECOND
 
 
-class Handle(Generic[W_co, R_co]):
+class Handle[Owner, Result]:
     """One workflow. Signals and queries go to the run that is current under its id."""
 
     def __init__(
         self,
-        client: "Client",
-        workflow: Workflow[W_co, ..., R_co],
+        client: Client,
+        workflow: Workflow[Owner, ..., Result],
         id: str,
         run_id: str,
         first_run_id: str = "",
@@ -49,11 +45,13 @@ class Handle(Generic[W_co, R_co]):
     def __repr__(self) -> str:
         return f"<handle of workflow {self.id!r}>"
 
-    async def result(self) -> R_co:
+    async def result(self) -> Result:
         """Wait for the result, however long it takes. Raises `WorkflowError` if there is none."""
         return await self._result(pb.History())
 
-    async def signal(self, signal: Signal[W_co, P], /, *args: P.args, **kwargs: P.kwargs) -> None:
+    async def signal[**P](
+        self, signal: Signal[Owner, P], /, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
         """Send a signal. Once this returns, the workflow will get it exactly once."""
         Signal.expect(signal)
         client, data = self._client, signal.shape.encode_arguments(args, kwargs)
@@ -69,7 +67,9 @@ class Handle(Generic[W_co, R_co]):
 
         await client.intercept("signal", signal.name, self.id, args, kwargs, send)
 
-    async def query(self, query: Query[W_co, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    async def query[**P, R](
+        self, query: Query[Owner, P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         """Read the workflow's state, also after it has closed. Raises `QueryFailed`."""
         Query.expect(query)
         data = query.shape.encode_arguments(args, kwargs)
@@ -80,7 +80,9 @@ class Handle(Generic[W_co, R_co]):
         answer: R = await self._client.intercept("query", query.name, self.id, args, kwargs, ask)
         return answer
 
-    async def update(self, update: Update[W_co, P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    async def update[**P, R](
+        self, update: Update[Owner, P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         """Have the workflow handle a request, however long that takes. Raises `UpdateError`."""
         Update.expect(update)
         client, data = self._client, update.shape.encode_arguments(args, kwargs)
@@ -219,12 +221,12 @@ class Handle(Generic[W_co, R_co]):
             "workflow_execution": pb.WorkflowExecution(workflow_id=self.id),
         }
 
-    async def _result(self, closing: pb.History) -> R_co:
+    async def _result(self, closing: pb.History) -> Result:
         run_id, token, codec = self.run_id, b"", self._client.codec
         while True:
             event = attributes(closing.events[-1]) if closing.events else None
             if isinstance(event, pb.WorkflowExecutionCompletedEventAttributes):
-                result: R_co = self._shape.decode_result(await codec.decode(event.result.data))
+                result: Result = self._shape.decode_result(await codec.decode(event.result.data))
                 return result
             if isinstance(event, pb.WorkflowExecutionContinuedAsNewEventAttributes):
                 run_id = event.new_execution_run_id

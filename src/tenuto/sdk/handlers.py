@@ -8,34 +8,24 @@ from typing import (
     TYPE_CHECKING,
     Any,
     Concatenate,
-    Generic,
-    ParamSpec,
     Protocol,
     Self,
-    TypeVar,
     cast,
     overload,
 )
 
-from tenuto.sdk.definition import Definition, Returned
-
-P = ParamSpec("P")
-R = TypeVar("R")
-W = TypeVar("W")
-V = TypeVar("V", bound=Callable[..., None])
-R_co = TypeVar("R_co", covariant=True)
-W_contra = TypeVar("W_contra", contravariant=True)
+from tenuto.sdk.definition import Definition
 
 
-class Signal(Definition, Generic[W_contra, P]):
+class Signal[Owner, **P](Definition):
     """A method that receives a signal. On an instance it is an ordinary method."""
 
     if TYPE_CHECKING:
 
-        def _on(self, workflow: W_contra) -> None: ...
+        def _on(self, workflow: Owner) -> None: ...
 
     @classmethod
-    def named(cls, name: str) -> "Signal[Any, ...]":
+    def named[Returned = Any](cls, name: str) -> Signal[Any, ...]:
         return cast("Signal[Any, ...]", cls._named(name, None))
 
     @overload
@@ -46,14 +36,14 @@ class Signal(Definition, Generic[W_contra, P]):
         return self if instance is None else functools.partial(self.function, instance)
 
 
-class Query(Definition, Generic[W_contra, P, R_co]):
+class Query[Owner, **P, Result](Definition):
     """A method that reads the workflow's state. On an instance it is an ordinary method."""
 
     strong = True
 
     if TYPE_CHECKING:
 
-        def _on(self, workflow: W_contra) -> None: ...
+        def _on(self, workflow: Owner) -> None: ...
 
     def __init__(self, function: Callable[..., Any], name: str | None) -> None:
         super().__init__(function, name)
@@ -61,15 +51,15 @@ class Query(Definition, Generic[W_contra, P, R_co]):
             raise TypeError(f"The query {self.name} must be a plain `def`: it cannot wait.")
 
     @classmethod
-    def named(
-        cls, name: str, *, returns: "type[Returned] | UnionType | None" = None
-    ) -> "Query[Any, ..., Returned]":
+    def named[Returned = Any](
+        cls, name: str, *, returns: type[Returned] | UnionType | None = None
+    ) -> Query[Any, ..., Returned]:
         return cast("Query[Any, ..., Returned]", cls._named(name, returns))
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
     @overload
-    def __get__(self, instance: object, owner: type) -> Callable[P, R_co]: ...
+    def __get__(self, instance: object, owner: type) -> Callable[P, Result]: ...
     def __get__(self, instance: object, owner: type) -> Any:
         return self if instance is None else functools.partial(self.function, instance)
 
@@ -78,7 +68,7 @@ class Query(Definition, Generic[W_contra, P, R_co]):
         return self._with(strong=strong)
 
 
-class Update(Definition, Generic[W_contra, P, R_co]):
+class Update[Owner, **P, Result](Definition):
     """A method that changes state and answers. On an instance it is an ordinary method."""
 
     id = ""
@@ -86,12 +76,12 @@ class Update(Definition, Generic[W_contra, P, R_co]):
 
     if TYPE_CHECKING:
 
-        def _on(self, workflow: W_contra) -> None: ...
+        def _on(self, workflow: Owner) -> None: ...
 
     @classmethod
-    def named(
-        cls, name: str, *, returns: "type[Returned] | UnionType | None" = None
-    ) -> "Update[Any, ..., Returned]":
+    def named[Returned = Any](
+        cls, name: str, *, returns: type[Returned] | UnionType | None = None
+    ) -> Update[Any, ..., Returned]:
         return cast("Update[Any, ..., Returned]", cls._named(name, returns))
 
     @overload
@@ -101,7 +91,7 @@ class Update(Definition, Generic[W_contra, P, R_co]):
     def __get__(self, instance: object, owner: type) -> Any:
         return self if instance is None else functools.partial(self.function, instance)
 
-    def validator(self, method: V) -> V:
+    def validator[V: Callable[..., None]](self, method: V) -> V:
         """Decorates a method with the same parameters, which raises to reject the update."""
         if inspect.iscoroutinefunction(method):
             raise TypeError(f"The validator of {self.name} must be a plain `def`: it cannot wait.")
@@ -115,15 +105,15 @@ class Update(Definition, Generic[W_contra, P, R_co]):
         return self._with(id=id)
 
 
-_Handler = Callable[Concatenate[W, P], Coroutine[Any, Any, None] | None]
+type _Handler[W, **P] = Callable[Concatenate[W, P], Coroutine[Any, Any, None] | None]
 
 
 class _SignalDecorator(Protocol):
-    def __call__(self, function: _Handler[W, P], /) -> Signal[W, P]: ...
+    def __call__[W, **P](self, function: _Handler[W, P], /) -> Signal[W, P]: ...
 
 
 @overload
-def signal(function: _Handler[W, P], /) -> Signal[W, P]: ...
+def signal[W, **P](function: _Handler[W, P], /) -> Signal[W, P]: ...
 @overload
 def signal(*, name: str) -> _SignalDecorator: ...
 def signal(function: Any = None, /, *, name: str | None = None) -> Any:
@@ -134,11 +124,13 @@ def signal(function: Any = None, /, *, name: str | None = None) -> Any:
 
 
 class _QueryDecorator(Protocol):
-    def __call__(self, function: Callable[Concatenate[W, P], R], /) -> Query[W, P, R]: ...
+    def __call__[W, **P, R](
+        self, function: Callable[Concatenate[W, P], R], /
+    ) -> Query[W, P, R]: ...
 
 
 @overload
-def query(function: Callable[Concatenate[W, P], R], /) -> Query[W, P, R]: ...
+def query[W, **P, R](function: Callable[Concatenate[W, P], R], /) -> Query[W, P, R]: ...
 @overload
 def query(*, name: str) -> _QueryDecorator: ...
 def query(function: Any = None, /, *, name: str | None = None) -> Any:
@@ -150,17 +142,21 @@ def query(function: Any = None, /, *, name: str | None = None) -> Any:
 
 class _UpdateDecorator(Protocol):
     @overload
-    def __call__(
+    def __call__[W, **P, R](
         self, function: Callable[Concatenate[W, P], Coroutine[Any, Any, R]], /
     ) -> Update[W, P, R]: ...
     @overload
-    def __call__(self, function: Callable[Concatenate[W, P], R], /) -> Update[W, P, R]: ...
+    def __call__[W, **P, R](
+        self, function: Callable[Concatenate[W, P], R], /
+    ) -> Update[W, P, R]: ...
 
 
 @overload
-def update(function: Callable[Concatenate[W, P], Coroutine[Any, Any, R]], /) -> Update[W, P, R]: ...
+def update[W, **P, R](
+    function: Callable[Concatenate[W, P], Coroutine[Any, Any, R]], /
+) -> Update[W, P, R]: ...
 @overload
-def update(function: Callable[Concatenate[W, P], R], /) -> Update[W, P, R]: ...
+def update[W, **P, R](function: Callable[Concatenate[W, P], R], /) -> Update[W, P, R]: ...
 @overload
 def update(*, name: str) -> _UpdateDecorator: ...
 def update(function: Any = None, /, *, name: str | None = None) -> Any:

@@ -27,7 +27,7 @@ _WITHIN: contextvars.ContextVar[object] = contextvars.ContextVar("handler", defa
 class Handling:
     __slots__ = ("_execution", "draining", "expected", "held", "running")
 
-    def __init__(self, execution: "Execution") -> None:
+    def __init__(self, execution: Execution) -> None:
         self.draining = False
         self.held: list[_Signaled] = []  # What came once it was draining.
         self.expected: dict[str, Callable[[bytes], None]] = {}  # Signals for the SDK itself.
@@ -66,7 +66,7 @@ class Handling:
             self.running[key] = reserved.parse_update(name)[1] if is_update else name
             try:
                 await (self._update if is_update else self._signal)(name, event.input.data)
-            except (KeyboardInterrupt, GeneratorExit, asyncio.CancelledError):
+            except KeyboardInterrupt, GeneratorExit, asyncio.CancelledError:
                 raise
             except BaseException as error:
                 self._execution.crash(error)
@@ -124,7 +124,7 @@ class Handling:
         )
 
 
-def _find(handlers: dict[str, Any], name: str, kind: str, execution: "Execution") -> Any:
+def _find(handlers: dict[str, Any], name: str, kind: str, execution: Execution) -> Any:
     if name not in handlers:
         raise payloads.PayloadError(f"{execution.kind.workflow.name} has no {kind} {name!r}.")
     return handlers[name]

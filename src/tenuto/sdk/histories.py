@@ -18,8 +18,8 @@ _FETCHES_AT_ONCE = 4
 
 
 async def pages(
-    client: "Client", workflow_id: str, run_id: str, token: bytes = b"", *, is_strong: bool = False
-) -> AsyncGenerator[pb.History, None]:
+    client: Client, workflow_id: str, run_id: str, token: bytes = b"", *, is_strong: bool = False
+) -> AsyncGenerator[pb.History]:
     """A strong read is never served by a replica."""
     while True:
         await asyncio.sleep(0)  # Leases are renewed during a long replay, also in process.
@@ -27,7 +27,9 @@ async def pages(
             domain=client.domain,
             workflow_execution=pb.WorkflowExecution(workflow_id=workflow_id, run_id=run_id),
             next_page_token=token,
-            query_consistency_level=pb.QUERY_CONSISTENCY_LEVEL_STRONG if is_strong else None,
+            query_consistency_level=pb.QUERY_CONSISTENCY_LEVEL_STRONG
+            if is_strong
+            else pb.QUERY_CONSISTENCY_LEVEL_INVALID,
         )
         page = await client.call(methods.HISTORY, request, patience=None)
         yield page.history

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import datetime
 from random import Random
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn
 
 from tenuto.sdk import interceptors, payloads, sites, starting
 from tenuto.sdk.commands import Close, Marker, Upsert
@@ -16,10 +16,6 @@ from tenuto.sdk.replay import LONG_HISTORY, SIDE_EFFECT, VERSION
 from tenuto.sdk.workflows import Workflow
 from tenuto.wire import limits, pb
 from tenuto.wire.values import optional, recast, to_datetime
-
-P = ParamSpec("P")
-R = TypeVar("R")
-W = TypeVar("W")
 
 _CHANGES = "CadenceChangeVersion"
 _OF_ONE_RUN = (_CHANGES, "BinaryChecksums")
@@ -87,7 +83,7 @@ async def wait_until(condition: Callable[[], object]) -> None:
             loop.conditions.pop(waiter, None)
 
 
-def side_effect(function: Callable[[], R], *, returns: type[R] | None = None) -> R:
+def side_effect[R](function: Callable[[], R], *, returns: type[R] | None = None) -> R:
     """Call a quick function that cannot fail, and record its value for replays.
 
     A value that is not plain JSON needs its type as `returns`.
@@ -144,14 +140,14 @@ def set_search_attributes(attributes: Mapping[str, object]) -> None:
         execution.note(Upsert(changed))
 
 
-def start_child(
+def start_child[W, **P, R](
     workflow: Workflow[W, P, R], /, *args: P.args, **kwargs: P.kwargs
 ) -> Coroutine[Any, Any, ChildHandle[W, R]]:
     """Start a child and go on. To wait for its result at once, await the workflow itself."""
     return current("start_child").peers.start(workflow, args, kwargs)()
 
 
-def external(workflow: Workflow[W, ..., Any], /) -> ExternalHandle[W]:
+def external[W](workflow: Workflow[W, ..., Any], /) -> ExternalHandle[W]:
     """Reach another workflow, as in `tenuto.external(Cart.run.options(id="c-1"))`."""
     Workflow.expect(workflow)
     if not workflow.id:
@@ -180,7 +176,7 @@ async def drain() -> None:
     await wait_until(lambda: not execution.handling.running)
 
 
-async def continue_as_new(
+async def continue_as_new[**P](
     workflow: Workflow[Any, P, Any], /, *args: P.args, **kwargs: P.kwargs
 ) -> NoReturn:
     """End this run and start the next, with an empty history. No `finally` block has any effect.

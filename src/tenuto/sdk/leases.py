@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from tenuto.env import SECOND, Env
 from tenuto.sdk.calls import persist
@@ -12,8 +12,6 @@ from tenuto.wire import methods
 from tenuto.wire.errors import ApiError
 from tenuto.wire.messages import ActivityTask, DecisionTask, Lease, Resume, Tokens
 from tenuto.wire.methods import Channel
-
-T = TypeVar("T", DecisionTask, ActivityTask)
 
 _INTERVAL = SECOND
 _STALL = 4 * SECOND
@@ -56,7 +54,7 @@ class Leases:
         now = self._env.clock.now()
         return now - self._awake_at > _STALL or now - self._stalled_at < _STALL
 
-    async def still_held(self, tasks: list[T]) -> list[T]:
+    async def still_held[T: (DecisionTask, ActivityTask)](self, tasks: list[T]) -> list[T]:
         """The others have gone to another attempt, and must not run here as well."""
         request = Tokens([task.token for task in tasks])
         try:

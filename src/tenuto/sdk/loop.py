@@ -15,7 +15,7 @@ from types import FrameType
 from typing import Any, NoReturn, Protocol
 
 from tenuto.env import resolve
-from tenuto.sdk import sites, wait_for
+from tenuto.sdk import sites
 from tenuto.sdk.watchdog import Stint, Stuck
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class Host(Protocol):
 # asyncio keeps tasks and futures in sets. Hashed by address, they would leave them in another
 # order on replay.
 class _Task(asyncio.Task[Any]):
-    def __init__(self, coro: Any, loop: "WorkflowLoop", number: int, **options: Any) -> None:
+    def __init__(self, coro: Any, loop: WorkflowLoop, number: int, **options: Any) -> None:
         self._number = number
         super().__init__(coro, loop=loop, **options)
 
@@ -81,6 +81,22 @@ def refuse_here(what: str) -> NoReturn:
     raise error
 
 
+def _switch_to(loop: Any) -> tuple[Any, asyncio.Task[Any] | None]:
+    """Make `loop` this thread's. A thread has one current task, so that is set aside too."""
+    outer = asyncio._get_running_loop()
+    task = None if outer is None else asyncio.current_task(outer)
+    if task is not None:
+        asyncio._leave_task(task.get_loop(), task)
+    asyncio._set_running_loop(loop)
+    return outer, task
+
+
+def _switch_back(outer: Any, task: asyncio.Task[Any] | None) -> None:
+    asyncio._set_running_loop(outer)
+    if task is not None:
+        asyncio._enter_task(outer, task)
+
+
 # Typeshed marks each method of the base as abstract, though a loop may leave out those of I/O.
 _Base: Any = asyncio.AbstractEventLoop
 
@@ -99,8 +115,7 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
         self.conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
 
     def run_until_idle(self, also: Callable[[], object] | None = None) -> None:
-        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
-        asyncio._set_running_loop(self)
+        outer, hooks = _switch_to(self), sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(self._generators.append, None)
         stint = Stint()
         try:
@@ -111,7 +126,7 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
         finally:
             stint.end()
             sys.set_asyncgen_hooks(*hooks)
-            asyncio._set_running_loop(outer)
+            _switch_back(*outer)
         if stint.overdue:
             self.host.crash(stint.error(", ".join(sites.waiting_at(self.tasks)[:5])))
 
@@ -135,8 +150,7 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
 
     def observe(self, read: Callable[[], Any]) -> Any:
         """Call code that may read the loop's clock, but must leave the run as it is."""
-        outer = asyncio._get_running_loop()
-        asyncio._set_running_loop(Observer(self))
+        outer = _switch_to(Observer(self))
         stint = Stint()
         try:
             value = read()
@@ -146,15 +160,15 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
             raise stint.error("") from None
         finally:
             stint.end()
-            asyncio._set_running_loop(outer)
+            _switch_back(*outer)
 
     def outside(self, function: Callable[[], Any]) -> Any:
         """Call code to which the rules for workflows do not apply."""
-        asyncio._set_running_loop(None)
+        outer = _switch_to(None)
         try:
             return function()
         finally:
-            asyncio._set_running_loop(self)
+            _switch_back(*outer)
 
     def close(self) -> None:
         """Unwind what is still waiting, here, so that its `finally` blocks reach no other run."""
@@ -247,8 +261,6 @@ class WorkflowLoop(_Base):  # type: ignore[misc]
 
     def is_closed(self) -> bool:
         return False
-
-    wait_for_in_workflow = staticmethod(wait_for.in_workflow)
 
     run_in_executor = call_soon_threadsafe = _forbidden("use threads")
     getaddrinfo = create_connection = create_server = sock_connect = _forbidden("use the network")

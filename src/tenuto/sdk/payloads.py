@@ -9,6 +9,7 @@ import inspect
 import json
 import typing
 import zlib
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from inspect import Parameter
 from typing import Any
@@ -94,7 +95,8 @@ class Shape:
     def __init__(self, function: Callable[..., Any], *, is_method: bool) -> None:
         self._function = function
         self._name = function.__name__
-        self._parameters = list(inspect.signature(function).parameters.values())[is_method:]
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+        self._parameters = list(signature.parameters.values())[is_method:]
         self._signature = inspect.Signature(self._parameters)
         kinds = {parameter.kind for parameter in self._parameters}
         if kinds & {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}:

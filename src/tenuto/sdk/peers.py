@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from tenuto.sdk import failures, interceptors, starting
 from tenuto.sdk.commands import Send, subject_of
@@ -17,24 +17,23 @@ from tenuto.wire.values import attributes, recast
 if TYPE_CHECKING:
     from tenuto.sdk.execution import Execution
 
-P = ParamSpec("P")
-R_co = TypeVar("R_co", covariant=True)
-W_co = TypeVar("W_co", covariant=True)
 
 _NOT_OPEN = Report("", "it is not open, can take no more signals, or is the sender itself")
 _ID_IN_USE = Report("", "its id is in use")
 
 
-class ExternalHandle(Generic[W_co]):
+class ExternalHandle[Owner]:
     """Reaches the run that is current under an id. Raises `WorkflowError` if none is open."""
 
     _is_child = False
 
-    def __init__(self, peers: "Peers", id: str) -> None:
+    def __init__(self, peers: Peers, id: str) -> None:
         self.id = id
         self._peers = peers
 
-    async def signal(self, signal: Signal[W_co, P], /, *args: P.args, **kwargs: P.kwargs) -> None:
+    async def signal[**P](
+        self, signal: Signal[Owner, P], /, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
         Signal.expect(signal)
         data = signal.shape.encode_arguments(args, kwargs)
         what = pb.SignalExternalWorkflowExecutionDecisionAttributes(
@@ -63,27 +62,27 @@ class ExternalHandle(Generic[W_co]):
             raise WorkflowError(self.id, "not reached", _NOT_OPEN)
 
 
-class ChildHandle(ExternalHandle[W_co], Generic[W_co, R_co]):
+class ChildHandle[Owner, Result](ExternalHandle[Owner]):
     _is_child = True
 
-    def __init__(self, peers: "Peers", workflow: Workflow[W_co, ..., R_co], id: str) -> None:
+    def __init__(self, peers: Peers, workflow: Workflow[Owner, ..., Result], id: str) -> None:
         super().__init__(peers, id)
         self._shape = workflow.shape
         self._closing = peers.future()
 
-    async def result(self) -> R_co:
+    async def result(self) -> Result:
         """Raises `WorkflowError` if there is none. Cancelling this wait leaves the child alone."""
         event = await asyncio.shield(self._closing)
         if not isinstance(event, pb.ChildWorkflowExecutionCompletedEventAttributes):
             raise failures.closing_error(self.id, event)
-        result: R_co = self._shape.decode_result(event.result.data)
+        result: Result = self._shape.decode_result(event.result.data)
         return result
 
 
 class Peers:
     __slots__ = ("_answers", "_closings", "_execution")
 
-    def __init__(self, execution: "Execution") -> None:
+    def __init__(self, execution: Execution) -> None:
         self._execution = execution
         self._answers: dict[str, asyncio.Future[Any]] = {}
         self._closings: dict[str, asyncio.Future[Any]] = {}
@@ -118,7 +117,7 @@ class Peers:
 
     def start(
         self, workflow: Workflow[Any, ..., Any], args: Any, kwargs: Any
-    ) -> "functools.partial[Coroutine[Any, Any, ChildHandle[Any, Any]]]":
+    ) -> functools.partial[Coroutine[Any, Any, ChildHandle[Any, Any]]]:
         """Check and encode the call now, for a start that comes when the result is called."""
         Workflow.expect(workflow)
         workflow.settings.refuse("a child", "delay")
@@ -162,7 +161,7 @@ class Peers:
         return child
 
     async def execute(
-        self, start: "functools.partial[Coroutine[Any, Any, ChildHandle[Any, Any]]]"
+        self, start: functools.partial[Coroutine[Any, Any, ChildHandle[Any, Any]]]
     ) -> Any:
         child = await start()
         try:

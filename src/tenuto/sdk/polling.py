@@ -56,7 +56,7 @@ class Poller:
         self._troubled = False
         self.polls = [asyncio.create_task(self._poll(not n)) for n in range(slots.polls)]
 
-    def stop(self) -> "asyncio.Task[None]":
+    def stop(self) -> asyncio.Task[None]:
         """A cancelled poll could lose tasks that are on their way, so the server ends them."""
         self._stopping = True
         self._slots.freed.set()

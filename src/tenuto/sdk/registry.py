@@ -4,14 +4,12 @@ import inspect
 import types
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from tenuto.sdk.activities import Activity
 from tenuto.sdk.definition import Definition
 from tenuto.sdk.handlers import Query, Signal, Update
 from tenuto.sdk.workflows import Workflow
-
-D = TypeVar("D", bound=Definition)
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class WorkflowType:
     updates: dict[str, Update[Any, ..., Any]]
 
 
-def _members(holder: object, kind: type[D]) -> list[D]:
+def _members[D: Definition](holder: object, kind: type[D]) -> list[D]:
     owner = holder if isinstance(holder, type) else type(holder)
     found = inspect.getmembers_static(owner, lambda member: isinstance(member, kind))
     return [getattr(holder, name) for name, _ in found]
@@ -92,7 +90,7 @@ def _clash(kind: str, name: str) -> ValueError:
     return ValueError(f"Two {kind} are named {name!r}. Give one of them another, with name=.")
 
 
-def _handlers(workflow: Definition, kind: type[D]) -> dict[str, D]:
+def _handlers[D: Definition](workflow: Definition, kind: type[D]) -> dict[str, D]:
     found: dict[str, D] = {}
     for handler in _members(workflow.owner, kind) if workflow.owner else []:
         _check_annotations(handler)

@@ -46,7 +46,7 @@ class Retry:
             initial_interval=duration(micros(self.initial)),
             backoff_coefficient=self.factor,
             maximum_interval=duration(micros(self.maximum)),
-            maximum_attempts=self.attempts,
+            maximum_attempts=self.attempts or 0,
             expiration_interval=None if self.attempts else duration(FOREVER),
             non_retryable_error_reasons=[FINAL, *self.unless],
         )

@@ -71,7 +71,7 @@ async def attempt(
                 f"The result takes {len(result)} bytes, above the limit of {limits.BLOB_BYTES}."
             )
         return result
-    except (KeyboardInterrupt, GeneratorExit):
+    except KeyboardInterrupt, GeneratorExit:
         raise
     except BaseException as error:  # Extensions in Rust raise their panics as such.
         if isinstance(error, asyncio.CancelledError) and (task.cancelling() or me.cancelled):

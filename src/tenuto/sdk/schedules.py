@@ -2,7 +2,7 @@
 
 import dataclasses
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec
+from typing import TYPE_CHECKING, Any, Literal
 
 from tenuto.sdk import starting
 from tenuto.sdk.listing import optional_time
@@ -15,7 +15,6 @@ from tenuto.wire.values import duration, from_datetime, recast, timestamp
 if TYPE_CHECKING:
     from tenuto.sdk.client import Client
 
-P = ParamSpec("P")
 
 Overlap = Literal["skip_new", "buffer", "concurrent", "cancel_previous", "terminate_previous"]
 CatchUp = Literal["skip", "one", "all"]
@@ -59,7 +58,9 @@ class Cron:
             overlap_policy=_overlap(self.overlap),
             buffer_limit=self.limit * (self.overlap == "buffer"),
             concurrency_limit=self.limit * (self.overlap == "concurrent"),
-            catch_up_policy=f"SCHEDULE_CATCH_UP_POLICY_{self.catch_up.upper()}",
+            catch_up_policy=pb.ScheduleCatchUpPolicy.Value(
+                f"SCHEDULE_CATCH_UP_POLICY_{self.catch_up.upper()}"
+            ),
             catch_up_window=duration(micros(self.catch_up_window)),
             pause_on_failure=self.pause_on_failure,
         )
@@ -81,7 +82,7 @@ class ScheduleState:
 class Schedule:
     """Comes from `client.schedule`. All but `set` and `delete` may raise `NotFound`."""
 
-    def __init__(self, client: "Client", id: str) -> None:
+    def __init__(self, client: Client, id: str) -> None:
         self.id = id
         self._client = client
         self._name: dict[str, Any] = {"domain": client.domain, "schedule_id": id}
@@ -89,7 +90,7 @@ class Schedule:
     def __repr__(self) -> str:
         return f"<schedule {self.id!r}>"
 
-    async def set(
+    async def set[**P](
         self, cron: Cron, workflow: Workflow[Any, P, Any], /, *args: P.args, **kwargs: P.kwargs
     ) -> None:
         """Create the schedule, or change it. The workflow's id, if any, prefixes its runs' ids."""
@@ -103,7 +104,7 @@ class Schedule:
             raise ValueError("A schedule cannot start a workflow with a signal.")
         start = recast(
             starting.request(workflow.name, workflow.settings, starting.DEFAULT_TASK_LIST),
-            pb.ScheduleAction.StartWorkflowAction,
+            pb.StartWorkflowAction,
             workflow_id_prefix=workflow.id,
             input=pb.Payload(data=workflow.shape.encode_arguments(args, kwargs)),
         )

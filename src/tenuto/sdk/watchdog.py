@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _TICKS = 10
 _DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_bundle")
 
-_stints: dict[int, "Stint"] = {}  # By thread.
+_stints: dict[int, Stint] = {}  # By thread.
 
 
 class Stuck(BaseException):

@@ -26,7 +26,7 @@ from tenuto.wire.messages import Poll
 _GOODBYE = 2 * SECOND  # For a server that may be out of reach.
 
 
-def _end(ended: "asyncio.Future[None]", _: object) -> None:
+def _end(ended: asyncio.Future[None], _: object) -> None:
     resolve(ended, None)
 
 

@@ -7,30 +7,20 @@ from types import UnionType
 from typing import (
     Any,
     Concatenate,
-    Generic,
-    ParamSpec,
     Protocol,
     Self,
-    TypeVar,
     Unpack,
     cast,
     overload,
 )
 
-from tenuto.sdk.definition import Definition, Returned
+from tenuto.sdk.definition import Definition
 from tenuto.sdk.handlers import Signal
 from tenuto.sdk.loop import WorkflowLoop
 from tenuto.sdk.starting import Settings, StartOptions
 
-P = ParamSpec("P")
-Q = ParamSpec("Q")
-R = TypeVar("R")
-W = TypeVar("W")
-R_co = TypeVar("R_co", covariant=True)
-W_co = TypeVar("W_co", covariant=True)
 
-
-class Workflow(Definition, Generic[W_co, P, R_co]):
+class Workflow[Owner, **P, Result](Definition):
     def __init__(self, function: Callable[..., Any], name: str | None) -> None:
         super().__init__(function, name)
         self.id = ""
@@ -38,9 +28,9 @@ class Workflow(Definition, Generic[W_co, P, R_co]):
         self.first_signal: tuple[str, bytes] | None = None
 
     @classmethod
-    def named(
-        cls, name: str, *, returns: "type[Returned] | UnionType | None" = None
-    ) -> "Workflow[Any, ..., Returned]":
+    def named[Returned = Any](
+        cls, name: str, *, returns: type[Returned] | UnionType | None = None
+    ) -> Workflow[Any, ..., Returned]:
         """A workflow whose code is elsewhere, as on a Go or Java worker."""
         return cast("Workflow[Any, ..., Returned]", cls._named(name, returns))
 
@@ -49,14 +39,14 @@ class Workflow(Definition, Generic[W_co, P, R_co]):
         if self.owner is owner and not self.is_named:
             self.name = owner.__name__
 
-    def __get__(
-        self: "Workflow[None, Concatenate[W, Q], R]", instance: None, owner: type[W]
-    ) -> "Workflow[W, Q, R]":
+    def __get__[W, **Q, R](
+        self: Workflow[None, Concatenate[W, Q], R], instance: None, owner: type[W]
+    ) -> Workflow[W, Q, R]:
         inherited = self.owner not in (None, owner)
         found = self._with(owner=owner, name=owner.__name__) if inherited else self
         return cast("Workflow[W, Q, R]", found)
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R_co]:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Result]:
         """In a workflow: run this one as a child, and give its result."""
         loop = asyncio._get_running_loop()
         if not isinstance(loop, WorkflowLoop):
@@ -70,22 +60,22 @@ class Workflow(Definition, Generic[W_co, P, R_co]):
         settings = self.settings.changed(options) if options else self.settings
         return self._with(id=self.id if id is None else id, settings=settings)
 
-    def with_signal(
-        self: "Workflow[W, P, R]", signal: Signal[W, Q], /, *args: Q.args, **kwargs: Q.kwargs
-    ) -> "Workflow[W, P, R]":
+    def with_signal[W, R, **Q](
+        self: Workflow[W, P, R], signal: Signal[W, Q], /, *args: Q.args, **kwargs: Q.kwargs
+    ) -> Workflow[W, P, R]:
         """Starting the result signals the id's open run, or else starts one with this signal."""
         Signal.expect(signal)
         return self._with(first_signal=(signal.name, signal.shape.encode_arguments(args, kwargs)))
 
 
 class _WorkflowDecorator(Protocol):
-    def __call__(
+    def __call__[**P, R](
         self, function: Callable[P, Coroutine[Any, Any, R]], /
     ) -> Workflow[None, P, R]: ...
 
 
 @overload
-def workflow(function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[None, P, R]: ...
+def workflow[**P, R](function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[None, P, R]: ...
 @overload
 def workflow(*, name: str) -> _WorkflowDecorator: ...
 def workflow(function: Any = None, /, *, name: str | None = None) -> Any:

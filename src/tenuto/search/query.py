@@ -22,11 +22,11 @@ class Not(NamedTuple):
 
 
 class All(NamedTuple):
-    parts: tuple["Filter", ...]
+    parts: tuple[Filter, ...]
 
 
 class Either(NamedTuple):
-    parts: tuple["Filter", ...]
+    parts: tuple[Filter, ...]
 
 
 Filter = Test | Not | All | Either

@@ -152,7 +152,7 @@ class _Holder(NamedTuple):
     epochs: dict[int, int]
 
     @staticmethod
-    async def of(store: Store, name: str) -> "_Holder":
+    async def of(store: Store, name: str) -> _Holder:
         holder = _Holder(store, name, await p.acquire(store, range(store.shards)))
         if len(holder.epochs) < store.shards:
             raise holder._taken()

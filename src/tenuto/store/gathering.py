@@ -3,17 +3,13 @@
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
 
 from tenuto.env import resolve
-
-K = TypeVar("K")
-R = TypeVar("R")
 
 _AT_ONCE = 256
 
 
-class Gathering(Generic[K, R]):
+class Gathering[K, R]:
     def __init__(self, call: Callable[[list[K]], Awaitable[R]]) -> None:
         self._call = call
         self._waiting: list[tuple[K, asyncio.Future[R]]] = []

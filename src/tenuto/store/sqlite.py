@@ -9,7 +9,7 @@ import contextlib
 import zlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import apsw
 
@@ -50,8 +50,6 @@ from tenuto.store.protocol import (
 from tenuto.store.sqlite_file import FAILURES, explain, open_file
 from tenuto.store.sqlite_search import Searcher
 from tenuto.wire.limits import MIB
-
-T = TypeVar("T")
 
 _SLOW_SYNC = 2 * MILLISECOND
 
@@ -154,7 +152,7 @@ class SqliteStore:
         self._turn = asyncio.Lock()
         self._sync_time = 0  # A running average.
 
-    async def _transaction(self, work: Callable[[], T]) -> T:
+    async def _transaction[T](self, work: Callable[[], T]) -> T:
         """The caller holds `_turn`."""
         db = self._writer
         try:

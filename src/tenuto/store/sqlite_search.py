@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import apsw
 
@@ -13,8 +13,6 @@ from tenuto.search.query import Query
 from tenuto.store.protocol import Found, Listing, Place, SearchTimedOut, StoreError
 from tenuto.store.sqlite_file import FAILURES, explain
 from tenuto.store.sqlite_translation import SqliteTranslation
-
-T = TypeVar("T")
 
 _AT_ONCE = 4
 
@@ -67,7 +65,7 @@ class Searcher:
 
         return await self._run(domain_id, slow, quick, timeout)
 
-    async def _run(
+    async def _run[T](
         self,
         domain_id: str,
         slow: Callable[[apsw.Connection], Any],

@@ -28,7 +28,7 @@ _FIRST_PAUSES, _LATER_PAUSE = [5 * SECOND] * 6, 30 * SECOND
 
 
 class ArchiveRequests:
-    def __init__(self, engine: Engine, client: Callable[[str], "Client"]) -> None:
+    def __init__(self, engine: Engine, client: Callable[[str], Client]) -> None:
         self._engine = engine
         self._client = client
         self._due: dict[str, set[int]] = {}  # By domain id, while it has a sender.

@@ -32,7 +32,7 @@ class Archiver:
         """Says whether there is more."""
         try:
             return await self._uploads.work(domain_id, range(part, self._shards, PARTS))
-        except (Unavailable, DeadlineExceeded):  # A shard is moving, or its commit has been logged.
+        except Unavailable, DeadlineExceeded:  # A shard is moving, or its commit has been logged.
             await self._env.sleep(SECOND)
             return True
 

@@ -56,7 +56,7 @@ class System:
         for client in self._clients.values():
             await client.leases.close()
 
-    def client(self, domain: str) -> "Client":
+    def client(self, domain: str) -> Client:
         """Of any domain, through the API, so it reaches runs on every node."""
         from tenuto.sdk.client import Client  # A server that has no use for the SDK never loads it.
 

@@ -5,7 +5,6 @@ moves past a finding only when it holds that finding, or names the kept page tha
 """
 
 from datetime import timedelta
-from typing import TypeVar
 
 import msgspec
 
@@ -26,9 +25,6 @@ from tenuto.wire import lanes, limits, methods, scans
 from tenuto.wire.errors import ApiError, NotFound
 from tenuto.wire.methods import Method
 from tenuto.wire.scans import AskPage, Examine, Finding, Report, Scope, Subject
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 _FOR_EVER = Retry(attempts=None, maximum=timedelta(minutes=1))
 _LONGEST_STEP = 10 * MINUTE
@@ -117,7 +113,7 @@ class Steps:
             and each.domain in (scope.domains or [each.domain])
         }
 
-    async def _call(self, method: Method[Q, R], request: Q) -> R:
+    async def _call[Q, R](self, method: Method[Q, R], request: Q) -> R:
         client = self._client
         return await persist(client.channel, client.env, method, request, MINUTE, _LONGEST_STEP)
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from tenuto.env import SECOND, Env, SystemClock
 from tenuto.node.node import run_node
@@ -23,9 +23,6 @@ from tenuto.wire import admin, methods, pb
 from tenuto.wire.messages import DecisionTask
 from tenuto.wire.methods import Method
 from tenuto.wire.values import FOREVER, duration, from_datetime, to_datetime
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 class Blocked(Exception):
@@ -105,7 +102,7 @@ class Environment(Observer):
 
     # As the client's channel.
 
-    async def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
+    async def call[Q, R](self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
         self._clock.uses += 1
         self._skipping.notice()
         call = self._node.channel.call
@@ -164,7 +161,7 @@ class Environment(Observer):
         with self._skipping.real_work():
             return await proceed()
 
-    async def _wait(self, until: int | None, *others: "asyncio.Future[Any]") -> None:
+    async def _wait(self, until: int | None, *others: asyncio.Future[Any]) -> None:
         if self._trouble is None:
             waiter = asyncio.get_running_loop().create_future()
             self._skipping.targets[waiter] = until

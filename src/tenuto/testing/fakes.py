@@ -2,15 +2,14 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from tenuto.sdk.activities import Activity
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def fake(activity: Activity[P, R], function: Callable[P, R | Awaitable[R]]) -> Activity[P, R]:
+def fake[**P, R](
+    activity: Activity[P, R], function: Callable[P, R | Awaitable[R]]
+) -> Activity[P, R]:
     """A worker that is given the result runs `function` in the activity's place, local or not.
 
     The function may be async, or a mock. Its arguments have the real one's types.

@@ -8,12 +8,9 @@ cancels work but quick work takes no time at all. Otherwise it stands still.
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TypeVar
 
 from tenuto.env import DAY, MILLISECOND, SECOND, SystemThreads, resolve
 from tenuto.testing.clock import VirtualClock
-
-T = TypeVar("T")
 
 _STEP = 100 * MILLISECOND
 _NEVER = 40 * 365 * DAY  # What lies further off is the 50 years that stand for no deadline.
@@ -55,7 +52,7 @@ class Skipping:
         finally:
             self._calls -= 1
 
-    def run(self, function: Callable[[], T]) -> Awaitable[T]:
+    def run[T](self, function: Callable[[], T]) -> Awaitable[T]:
         """As `Threads`."""
         work = contextlib.ExitStack()
         work.enter_context(self.real_work())

@@ -39,7 +39,7 @@ class Problem:
 class _Throwable(msgspec.Struct, rename={"type": "class", "message": "detailMessage"}):
     type: str
     message: str = ""
-    cause: "_Throwable | None" = None
+    cause: _Throwable | None = None
 
 
 def read(reason: str, details: bytes) -> Problem:

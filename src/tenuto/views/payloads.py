@@ -89,7 +89,7 @@ async def _stored(data: bytes, channel: Channel, domain: str) -> AsyncIterator[b
         await asyncio.sleep(0)
 
 
-def _inflate(inflater: "zlib._Decompress", data: bytes) -> bytes:
+def _inflate(inflater: zlib._Decompress, data: bytes) -> bytes:
     try:
         return inflater.decompress(data, limits.MIB)
     except zlib.error as error:
@@ -100,7 +100,7 @@ def values(data: bytes) -> list[bytes]:
     """The JSON values that follow one another in it; none if it is not JSON."""
     try:
         return [bytes(value) for value in _split(data)]
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return []
 
 

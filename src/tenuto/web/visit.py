@@ -4,7 +4,7 @@ import base64
 import binascii
 import uuid
 from collections.abc import Awaitable
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl
 
 from starlette.exceptions import HTTPException
@@ -20,9 +20,6 @@ from tenuto.wire import limits
 from tenuto.wire.errors import ApiError, BadRequest, Code
 from tenuto.wire.methods import Channel, Method
 from tenuto.wire.replication import Where
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 ROWS = 50
 FORM_BYTES = 512 * limits.KIB  # Decoding this much holds the event loop for about 30 ms.
@@ -65,7 +62,9 @@ class Visit:
         self.form: dict[str, str] = {}
         self.where: Where | None = None  # Of the domain, once that is known to exist.
 
-    def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> Awaitable[R]:
+    def call[Q, R](
+        self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND
+    ) -> Awaitable[R]:
         return self.site.channel.call(method, request, timeout)
 
     def arg(self, name: str, default: str = "") -> str:
@@ -82,7 +81,7 @@ class Visit:
         """The API's token for the page of a list that the address names."""
         try:
             return base64.urlsafe_b64decode(self.arg("after"))
-        except (binascii.Error, ValueError):
+        except binascii.Error, ValueError:
             raise BadRequest("The address names a page that is not valid. Was it cut?") from None
 
     def varied(self, **changes: object) -> str:

@@ -23,6 +23,10 @@ class Code(IntEnum):
     UNAVAILABLE = 14
 
 
+def _url(detail: type[Message]) -> str:
+    return f"type.googleapis.com/{pb.PACKAGE}.{detail.DESCRIPTOR.name}"
+
+
 class ApiError(Exception):
     """A call that the server refused or could not serve."""
 
@@ -32,13 +36,15 @@ class ApiError(Exception):
 
     def __init__(self, message: str, detail: Message | None = None) -> None:
         super().__init__(message)
-        self.detail = detail or (self.detail_type and self.detail_type())
+        self.detail = detail or (self.detail_type() if self.detail_type else None)
 
     def status(self) -> Status:
         # Messages quote names from the request, and a trailer has to stay small.
         status = Status(code=self.code, message=str(self)[:1000])
         if self.detail is not None:
-            status.details.add().Pack(self.detail)
+            status.details.add(
+                type_url=_url(type(self.detail)), value=self.detail.SerializeToString()
+            )
         return status
 
 
@@ -174,7 +180,8 @@ def from_status(status: Status) -> ApiError:
     for kind in kinds:
         if kind.code != status.code or bool(status.details) != bool(kind.detail_type):
             continue
-        detail = kind.detail_type() if kind.detail_type else None
-        if detail is None or status.details[0].Unpack(detail):
-            return kind(status.message, detail)
+        if kind.detail_type is None:
+            return kind(status.message)
+        if status.details[0].type_url == _url(kind.detail_type):
+            return kind(status.message, kind.detail_type.FromString(status.details[0].value))
     return ApiError(status.message)

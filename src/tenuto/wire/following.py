@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -20,9 +20,6 @@ from tenuto.wire.link_client import Dial, LinkChannel
 from tenuto.wire.messages import Poll
 from tenuto.wire.methods import Method
 from tenuto.wire.replication import Where
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 _INTERVAL = SECOND
 _SHORT_POLL = 3 * SECOND
@@ -43,7 +40,7 @@ class FollowingChannel:
         self._listeners: list[Callable[[str], None]] = []
         self._any.on_reconnect(self._reconnected)
 
-    async def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
+    async def call[Q, R](self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
         where = self._where or await self._begin()
         if not self._links:
             return await self._any.call(method, request, timeout)
@@ -84,7 +81,9 @@ class FollowingChannel:
     def _first(self, active: list[str]) -> str:
         return next(iter(active or [c for c in self._links if c not in self._down] or self._links))
 
-    async def _follow(self, cluster: str, method: Method[Q, R], request: Q, timeout: int) -> R:
+    async def _follow[Q, R](
+        self, cluster: str, method: Method[Q, R], request: Q, timeout: int
+    ) -> R:
         """While news of a failover spreads, two clusters may each name the other."""
         try:
             return await self._links[cluster].call(method, request, timeout)

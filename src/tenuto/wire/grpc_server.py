@@ -34,7 +34,7 @@ def _knows_completed(flags: bytes | None, client: bytes | None, version: bytes |
     try:
         parsed = json_format.Parse(flags, pb.FeatureFlags(), ignore_unknown_fields=True)
         recent = tuple(map(int, version.split(b"."))) >= _KNOWS_COMPLETED_SINCE[client]
-    except (json_format.ParseError, ValueError):
+    except json_format.ParseError, ValueError:
         return False
     return recent and parsed.workflow_execution_already_completed_error_enabled
 

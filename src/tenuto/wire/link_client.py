@@ -8,7 +8,6 @@ import contextlib
 import urllib.parse
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import TypeVar
 
 from google.rpc.status_pb2 import Status
 
@@ -25,9 +24,6 @@ from tenuto.wire.errors import (
     from_status,
 )
 from tenuto.wire.methods import Method
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 Dial = Callable[[str, int, str, Mapping[str, str], AsyncIterator[bytes]], Awaitable[http2.Duplex]]
 
@@ -51,7 +47,7 @@ class _Link:
         self.ticks = self.chunks = self._count = 0
         self.address = address
 
-    def send(self, path: str, body: bytes, timeout: int) -> "asyncio.Future[bytes]":
+    def send(self, path: str, body: bytes, timeout: int) -> asyncio.Future[bytes]:
         self._count += 1
         reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         self.pending[self._count] = (reply, self.ticks + 1 + timeout // link.TICK)
@@ -147,7 +143,7 @@ class LinkChannel:
         self._listeners: list[Callable[[str], None]] = []
         self._closed = False
 
-    async def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
+    async def call[Q, R](self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
         body = method.request.encode(request)
         if len(body) > link.ENTRY_BYTES:
             raise grpc.too_large(len(body))

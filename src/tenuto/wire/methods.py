@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import msgspec
 from google.protobuf.message import DecodeError, Message
@@ -11,15 +11,9 @@ from tenuto.env import SECOND
 from tenuto.wire import attention, lanes, messages, pb, replication, scans
 from tenuto.wire.errors import BadRequest
 
-T = TypeVar("T")
-Q = TypeVar("Q")
-R = TypeVar("R")
-MQ = TypeVar("MQ", bound=Message)
-MR = TypeVar("MR", bound=Message)
-
 
 @dataclass(frozen=True, slots=True)
-class Codec(Generic[T]):
+class Codec[T]:
     encode: Callable[[T], bytes]
     parse: Callable[[bytes], T]
 
@@ -31,7 +25,7 @@ class Codec(Generic[T]):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Method(Generic[Q, R]):
+class Method[Q, R]:
     path: str
     request: Codec[Q]
     response: Codec[R]
@@ -40,7 +34,7 @@ class Method(Generic[Q, R]):
 class Channel(Protocol):
     """Carries calls to a server, over the network or within this process."""
 
-    async def call(self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
+    async def call[Q, R](self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND) -> R:
         """Try once. Raises `ApiError`."""
 
     def on_reconnect(self, callback: Callable[[str], None]) -> Callable[[], None]:
@@ -53,11 +47,11 @@ def codec(kind: Any) -> Codec[Any]:
     return Codec(msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(kind).decode)
 
 
-def cadence(request: type[MQ], response: type[MR]) -> Method[MQ, MR]:
+def cadence[MQ: Message, MR: Message](request: type[MQ], response: type[MR]) -> Method[MQ, MR]:
     """The call of `uber.cadence.api.v1` that takes this request."""
     (service,) = request.DESCRIPTOR.file.services_by_name.values()
     name = request.DESCRIPTOR.name.removesuffix("Request")
-    return Method(f"/{service.full_name}/{name}", codec(request), codec(response))
+    return Method(f"/{pb.PACKAGE}.{service.name}/{name}", codec(request), codec(response))
 
 
 def _ours(name: str, request: Any, response: Any) -> Method[Any, Any]:

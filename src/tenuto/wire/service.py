@@ -40,7 +40,7 @@ class Service(Protocol):
     ) -> Awaitable[Any]:
         """Answer one call of `size` bytes. Whatever goes wrong is an `ApiError`."""
 
-    def for_peer(self, credential: str, link_id: str) -> "Service":
+    def for_peer(self, credential: str, link_id: str) -> Service:
         """What another node's link reaches. Raises `ApiError` unless it is one of the cluster."""
 
     def link_closed(self, caller: Caller) -> None: ...

@@ -3,7 +3,7 @@
 import functools
 import re
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
@@ -11,8 +11,6 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from tenuto.env import DAY, MILLISECOND, MINUTE, SECOND
 from tenuto.wire import pb
-
-M = TypeVar("M", bound=Message)
 
 FOREVER = 50 * 365 * DAY
 """No deadline in practice. Go and Java hold seconds in 32 bits, which ends at 68 years."""
@@ -112,7 +110,7 @@ def _form(field: Any) -> tuple[object, ...]:
     return field.number, field.type, field.message_type, field.enum_type, field.is_repeated
 
 
-def recast(source: Message, kind: type[M], **fields: Any) -> M:
+def recast[M: Message](source: Message, kind: type[M], **fields: Any) -> M:
     """A message of another kind, with the given fields and those of the same name in `source`."""
     names, unlike = _fields(source.DESCRIPTOR, kind.DESCRIPTOR)
     if not fields and unlike is not None and not any(map(source.HasField, unlike)):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 KINDS = ("failing_decision", "retrying_activity", "no_worker", "holding_lane", "paused")
 
 
-def _problem(session: Session, error: "Error") -> "Problem":
+def _problem(session: Session, error: Error) -> Problem:
     from tenuto.views import failures
     from tenuto.wire import pb
 
@@ -24,12 +24,12 @@ def _problem(session: Session, error: "Error") -> "Problem":
     return failures.read(failure.reason, failure.details)
 
 
-def _errors(trouble: "Trouble") -> Iterable[tuple[str, "Error"]]:
+def _errors(trouble: Trouble) -> Iterable[tuple[str, Error]]:
     named = (("first", trouble.first), ("latest", trouble.latest))
     return ((name, error) for name, error in named if error)
 
 
-def explain(session: Session, trouble: "Trouble", *, in_full: Container[str] = ()) -> None:
+def explain(session: Session, trouble: Trouble, *, in_full: Container[str] = ()) -> None:
     """`in_full` names the errors that are shown with their stacks: first, latest or both."""
     from tenuto.views import runs as told
 
@@ -42,7 +42,7 @@ def explain(session: Session, trouble: "Trouble", *, in_full: Container[str] = (
     output.facts(pairs, 4)
 
 
-def record(session: Session, trouble: "Trouble") -> dict[str, Any]:
+def record(session: Session, trouble: Trouble) -> dict[str, Any]:
     """With its errors as text."""
     made: dict[str, Any] = output.builtins(trouble)
     made["since"] = output.moment(trouble.since)

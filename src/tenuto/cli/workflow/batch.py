@@ -36,7 +36,7 @@ def batch() -> None:
     """Have the server terminate, cancel, signal, reset, pause or resume all that a search finds."""
 
 
-def _params(session: Session, given: dict[str, Any]) -> "Params":
+def _params(session: Session, given: dict[str, Any]) -> Params:
     from tenuto.wire import batches, pb
 
     kind = given["batch_type"]
@@ -147,7 +147,7 @@ def _summary(info: Any) -> dict[str, Any]:
     }
 
 
-def _show(job: "Job", print_json: bool) -> None:
+def _show(job: Job, print_json: bool) -> None:
     summary, progress = _summary(job.info), _progress(job.progress) if job.progress else None
     if print_json:
         output.json_lines([summary | {"progress": progress, "trouble": job.trouble}])

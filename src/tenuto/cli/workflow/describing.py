@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 _VALUE_CHARACTERS = 500
 
 
-def status(info: "pb.WorkflowExecutionInfo") -> str:
+def status(info: pb.WorkflowExecutionInfo) -> str:
     from tenuto.views import runs as told
 
     word = told.status(info)
     return output.toned(word, told.TONES.get(word))
 
 
-def _facts(found: "pb.DescribeWorkflowExecutionResponse") -> Iterator[tuple[str, object]]:
+def _facts(found: pb.DescribeWorkflowExecutionResponse) -> Iterator[tuple[str, object]]:
     from tenuto.views import words
     from tenuto.views.domains import attribute_name
     from tenuto.wire import attention, lanes, reserved
@@ -57,7 +57,7 @@ def _facts(found: "pb.DescribeWorkflowExecutionResponse") -> Iterator[tuple[str,
         yield "Decision", state + f", attempt {decision.attempt + 1}" * bool(decision.attempt)
 
 
-def _outcome(session: Session, info: "pb.WorkflowExecutionInfo") -> Iterator[tuple[str, object]]:
+def _outcome(session: Session, info: pb.WorkflowExecutionInfo) -> Iterator[tuple[str, object]]:
     from tenuto.views import events, payloads
     from tenuto.wire import pb
     from tenuto.wire.values import attributes
@@ -85,7 +85,7 @@ def _values(title: str, fields: Any) -> None:
         output.facts(lines, 2)
 
 
-def _activity(each: "pb.PendingActivityInfo") -> list[str]:
+def _activity(each: pb.PendingActivityInfo) -> list[str]:
     from tenuto.views import failures, payloads, words
     from tenuto.wire import pb
 
@@ -100,14 +100,14 @@ def _activity(each: "pb.PendingActivityInfo") -> list[str]:
     ]
 
 
-def pending_activities(found: "pb.DescribeWorkflowExecutionResponse") -> None:
+def pending_activities(found: pb.DescribeWorkflowExecutionResponse) -> None:
     if found.pending_activities:
         output.say()
         headings = ["Pending activity", "Id", "State", "Attempt", "Progress", "Last error"]
         output.table(headings, map(_activity, found.pending_activities))
 
 
-def _reset_points(info: "pb.WorkflowExecutionInfo", as_json: bool) -> None:
+def _reset_points(info: pb.WorkflowExecutionInfo, as_json: bool) -> None:
     points = info.auto_reset_points.points
     if as_json:
         output.json_lines(points)

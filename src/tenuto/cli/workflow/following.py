@@ -17,7 +17,7 @@ _LONGEST_ERROR = 2000
 Take = Callable[[Sequence["pb.HistoryEvent"]], None]
 
 
-def _until_closed(session: Session, workflow_id: str, run_id: str, take: Take) -> "pb.HistoryEvent":
+def _until_closed(session: Session, workflow_id: str, run_id: str, take: Take) -> pb.HistoryEvent:
     from tenuto.wire import methods, pb
 
     def on_loss(why: str) -> None:
@@ -37,7 +37,7 @@ def _until_closed(session: Session, workflow_id: str, run_id: str, take: Take) -
         page = session.wait_for(methods.HISTORY, request, on_loss)
 
 
-def _successor(last: "pb.HistoryEvent") -> str:
+def _successor(last: pb.HistoryEvent) -> str:
     """A cron's next run is not one, or there would be no end to wait for."""
     from tenuto.views import events
     from tenuto.wire import pb
@@ -49,7 +49,7 @@ def _successor(last: "pb.HistoryEvent") -> str:
     return "" if is_cron else continued.new_execution_run_id
 
 
-def follow(session: Session, workflow_id: str, run_id: str, take: Take) -> "pb.HistoryEvent":
+def follow(session: Session, workflow_id: str, run_id: str, take: Take) -> pb.HistoryEvent:
     """Returns the event that closes the last run."""
     with terminal.progress("Waiting. Ctrl-C leaves the run as it is."):
         while run_id := _successor(last := _until_closed(session, workflow_id, run_id, take)):
@@ -57,7 +57,7 @@ def follow(session: Session, workflow_id: str, run_id: str, take: Take) -> "pb.H
     return last
 
 
-def result(session: Session, workflow_id: str, last: "pb.HistoryEvent") -> bytes:
+def result(session: Session, workflow_id: str, last: pb.HistoryEvent) -> bytes:
     """Raises unless the run completed."""
     from tenuto.views import events
     from tenuto.wire.values import attributes
@@ -93,7 +93,7 @@ def observe(
 ) -> None:
     """Show a run's events as they happen. It fails unless the run completes."""
 
-    def as_json(events: Sequence["pb.HistoryEvent"]) -> None:
+    def as_json(events: Sequence[pb.HistoryEvent]) -> None:
         output.json_lines(map(session.reveal, events))
 
     printer = history.Printer(session, is_full=show_detail, limit=limit)

@@ -57,7 +57,7 @@ class Printer:
             "Event", "Time", "Type", *version, "Details", least=least, err=self.err
         )
 
-    def add(self, found: Sequence["pb.HistoryEvent"]) -> None:
+    def add(self, found: Sequence[pb.HistoryEvent]) -> None:
         from tenuto.views import fields
 
         found = [self.session.reveal(event) for event in found]
@@ -72,7 +72,7 @@ class Printer:
             )
             output.facts(pairs, 4, err=self.err)
 
-    def _head(self, event: "pb.HistoryEvent") -> list[str]:
+    def _head(self, event: pb.HistoryEvent) -> list[str]:
         from tenuto.views import events
 
         time = event.event_time
@@ -84,7 +84,7 @@ class Printer:
         ]
 
 
-def _reset_points(found: Iterable["pb.HistoryEvent"]) -> Iterator["pb.HistoryEvent"]:
+def _reset_points(found: Iterable[pb.HistoryEvent]) -> Iterator[pb.HistoryEvent]:
     ends = [f"decision_task_{end}_event_attributes" for end in ("completed", "failed", "timed_out")]
     return (event for event in found if event.WhichOneof("attributes") in ends)
 
@@ -110,7 +110,7 @@ def _replacing(path: str) -> Iterator[Any]:
                 os.remove(partial)
 
 
-def _export(found: Iterable["pb.HistoryEvent"], path: str, total: int) -> None:
+def _export(found: Iterable[pb.HistoryEvent], path: str, total: int) -> None:
     from tenuto.views import words
     from tenuto.wire import export
 

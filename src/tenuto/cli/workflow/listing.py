@@ -76,11 +76,11 @@ def _search(given: dict[str, Any]) -> str:
     return queries.narrowed(given["query"] or "", conditions)
 
 
-def _record(info: "pb.WorkflowExecutionInfo") -> formats.Record:
+def _record(info: pb.WorkflowExecutionInfo) -> formats.Record:
     from tenuto.sdk.payloads import decode_fields
+    from tenuto.wire import pb
 
-    statuses = info.DESCRIPTOR.fields_by_name["execution_status"].enum_type.values_by_number
-    status = statuses[info.execution_status].name.partition("STATUS_")[2]
+    status = pb.WorkflowExecutionStatus.Name(info.execution_status).partition("STATUS_")[2]
     memo, indexed = info.memo.fields, info.search_attributes.indexed_fields
     return {
         "WorkflowID": info.workflow_execution.workflow_id,
@@ -102,7 +102,7 @@ def _record(info: "pb.WorkflowExecutionInfo") -> formats.Record:
     }
 
 
-def _columns(given: dict[str, Any]) -> dict[str, Callable[["pb.WorkflowExecutionInfo"], str]]:
+def _columns(given: dict[str, Any]) -> dict[str, Callable[[pb.WorkflowExecutionInfo], str]]:
     from tenuto.views import payloads
 
     def time(value: Any) -> str:
@@ -133,7 +133,7 @@ def _columns(given: dict[str, Any]) -> dict[str, Callable[["pb.WorkflowExecution
 
 
 def _print(
-    session: Session, found: Iterable["pb.WorkflowExecutionInfo"], given: dict[str, Any]
+    session: Session, found: Iterable[pb.WorkflowExecutionInfo], given: dict[str, Any]
 ) -> None:
     found = map(session.reveal, found)
     if given["print_json"]:
@@ -152,7 +152,7 @@ def _print(
 
 def _found(
     session: Session, method: Any, request: Any, given: dict[str, Any]
-) -> Iterator["pb.WorkflowExecutionInfo"]:
+) -> Iterator[pb.WorkflowExecutionInfo]:
     excluded = queries.workflow_ids(session, given.get("exclude_query"))
     for page in session.pages(method, request):
         yield from (i for i in page.executions if i.workflow_execution.workflow_id not in excluded)
@@ -178,7 +178,7 @@ def _print_some(
 
 
 def _print_all(session: Session, method: Any, request: Any, given: dict[str, Any]) -> None:
-    def counted(advance: Callable[[int], None]) -> Iterator["pb.WorkflowExecutionInfo"]:
+    def counted(advance: Callable[[int], None]) -> Iterator[pb.WorkflowExecutionInfo]:
         for batch in output.batches(_found(session, method, request, given)):
             advance(len(batch))
             yield from batch
@@ -226,7 +226,7 @@ def scan(session: Session, /, query: str | None, pagesize: int, **given: Any) ->
     from tenuto.wire import methods, pb
 
     request = pb.ScanWorkflowExecutionsRequest(
-        domain=session.domain, query=query, page_size=pagesize
+        domain=session.domain, query=query or "", page_size=pagesize
     )
     _print_all(session, methods.SCAN, request, given)
 
@@ -251,7 +251,7 @@ def list_archived(
     from tenuto.wire import methods, pb
 
     request = pb.ListArchivedWorkflowExecutionsRequest(
-        domain=session.domain, query=query, page_size=pagesize
+        domain=session.domain, query=query or "", page_size=pagesize
     )
     if with_all:
         _print(session, _found(session, methods.LIST_ARCHIVED, request, given), given)

@@ -19,7 +19,7 @@ _Check = tuple[dict[str, str], Callable[[], Awaitable[None]] | None]  # None for
 
 
 @contextlib.asynccontextmanager
-async def _loaded(session: Session, target: str) -> AsyncIterator[tuple["Client", "Worker"]]:
+async def _loaded(session: Session, target: str) -> AsyncIterator[tuple[Client, Worker]]:
     """The client dials at its first call, so plain files need no server."""
     from tenuto.env import Env
     from tenuto.sdk.client import Client
@@ -38,7 +38,7 @@ async def _loaded(session: Session, target: str) -> AsyncIterator[tuple["Client"
 
 
 async def _checks(
-    client: "Client", worker: "Worker", files: tuple[str, ...], query: str
+    client: Client, worker: Worker, files: tuple[str, ...], query: str
 ) -> AsyncIterator[_Check]:
     from tenuto.testing.replayer import Replayer, replay_run
 

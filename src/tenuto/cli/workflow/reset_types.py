@@ -53,7 +53,7 @@ def check(given: dict[str, Any]) -> None:
         )
 
 
-def params(given: dict[str, Any]) -> "Reset":
+def params(given: dict[str, Any]) -> Reset:
     from tenuto.wire.batches import Reset
 
     return Reset(

@@ -34,7 +34,7 @@ def check(given: dict[str, Any]) -> None:
 
 def request(
     session: Session, workflow_id: str, run_id: str, event_id: int, given: dict[str, Any]
-) -> "pb.ResetWorkflowExecutionRequest":
+) -> pb.ResetWorkflowExecutionRequest:
     from tenuto.wire import pb
 
     return pb.ResetWorkflowExecutionRequest(

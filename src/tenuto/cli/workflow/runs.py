@@ -38,7 +38,7 @@ def positional(name: str, command: click.Command) -> click.Command:
 
 def describe(
     session: Session, workflow_id: str, run_id: str = "", consistency: Any = None
-) -> "pb.DescribeWorkflowExecutionResponse":
+) -> pb.DescribeWorkflowExecutionResponse:
     from tenuto.wire import methods, pb
 
     request = pb.DescribeWorkflowExecutionRequest(
@@ -59,7 +59,7 @@ def note_if_paused(session: Session, workflow_id: str, consequence: str) -> None
 
 def events(
     session: Session, workflow_id: str, run_id: str, **settings: Any
-) -> "Iterator[pb.HistoryEvent]":
+) -> Iterator[pb.HistoryEvent]:
     from tenuto.wire import methods, pb
 
     request = pb.GetWorkflowExecutionHistoryRequest(**session.run(workflow_id, run_id), **settings)

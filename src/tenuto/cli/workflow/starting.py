@@ -49,7 +49,7 @@ _options: Callable[[Any], Any] = flags.together(
 )
 
 
-def _request(session: Session, given: dict[str, Any]) -> "pb.StartWorkflowExecutionRequest":
+def _request(session: Session, given: dict[str, Any]) -> pb.StartWorkflowExecutionRequest:
     from tenuto.wire import pb
     from tenuto.wire.values import duration, timestamp
 

@@ -5,7 +5,6 @@ import logging
 import re
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
 
 import msgspec
 
@@ -19,7 +18,6 @@ from tenuto.store.urls import Url
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _SCHEMA_LAG, _PAUSE = 20 * SECOND, SECOND // 4
 _CHANGE = re.compile(r"(CREATE|ALTER) TABLE (?:IF NOT EXISTS )?(\w+)\s+(.*)", re.DOTALL)
@@ -77,7 +75,7 @@ class Keyspace:
 
         await self._patiently(registers.change, self._session, "meta", record)
 
-    async def _patiently(self, work: Callable[..., Awaitable[T]], *values: object) -> T:
+    async def _patiently[T](self, work: Callable[..., Awaitable[T]], *values: object) -> T:
         """What another node's set-up has just created may not have reached every Cassandra node."""
         for _ in range(_SCHEMA_LAG // _PAUSE):
             with contextlib.suppress(UnknownTable):

@@ -87,7 +87,7 @@ class Plan:
             rows = [row for write in ordered for row in self._write(write, changed)]
             if not all(map(_fits, rows)) or not all(map(self._can_index, changed.items())):
                 return None
-        except (OverflowError, UnicodeError):
+        except OverflowError, UnicodeError:
             return None
         self._keys |= changed
         return rows, changed

@@ -1,12 +1,9 @@
 """Small sets of values that change only by compare-and-set, one value at a time."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from tenuto.env import MILLISECOND, SECOND
 from tenuto.store.cassandra.session import Contended, Session
-
-T = TypeVar("T")
 
 TABLE = "tenuto_registers"
 
@@ -15,7 +12,7 @@ _SWAP = f"UPDATE ${TABLE} SET version = ?, data = ? WHERE name = ? AND key = ? I
 _BACKOFF = 20 * MILLISECOND
 
 
-async def insist(session: Session, attempt: Callable[[], Awaitable[T]]) -> T:
+async def insist[T](session: Session, attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat something that is safe to repeat, while it loses races."""
     env, deadline = session.env, None
     while True:

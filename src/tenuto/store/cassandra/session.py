@@ -7,7 +7,7 @@ import re
 import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import cassandra
 from cassandra import policies
@@ -19,8 +19,6 @@ from tenuto.env import Env, resolve
 from tenuto.store.cassandra.options import PORT, Options
 from tenuto.store.protocol import StoreError
 from tenuto.store.urls import Url
-
-T = TypeVar("T")
 
 Statement = tuple[str, Sequence[Any]]
 
@@ -43,7 +41,7 @@ class UnknownTable(StoreError):
     """A node does not know a table or its keyspace. If that is new, it soon will."""
 
 
-async def each(calls: Iterable[Awaitable[T]]) -> list[T]:
+async def each[T](calls: Iterable[Awaitable[T]]) -> list[T]:
     """A few at a time, in order. After a failure no more begin, and those in flight end first."""
     results: dict[int, T] = {}
     failures: list[Exception] = []

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def reach(url: str) -> "Cluster":
+def reach(url: str) -> Cluster:
     try:
         from tenuto.store.index.cluster import Cluster
     except ModuleNotFoundError as error:
@@ -71,7 +71,7 @@ class Indexed:
     """Whatever is not defined here is the store's own."""
 
     def __init__(
-        self, store: Store, env: Env, found: registry.Registration | None, cluster: "Cluster | None"
+        self, store: Store, env: Env, found: registry.Registration | None, cluster: Cluster | None
     ) -> None:
         self._inner, self._env = store, env
         self._changes = changelog.ChangeLog(store, env, found)

@@ -17,7 +17,7 @@ from tenuto.store.urls import Url
 _MONGODB_7, _MONGODB_8 = 21, 25  # Their wire versions.
 
 
-async def connect(url: Url, env: Env) -> "MongoDatabase":
+async def connect(url: Url, env: Env) -> MongoDatabase:
     if not url.database:
         raise StoreError(f"{url} names no database. Write mongodb://HOST/DATABASE.")
     server = ReplicaSet(url, env)

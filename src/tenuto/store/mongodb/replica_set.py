@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import pymongo
 from bson import Int64
@@ -25,7 +25,6 @@ from tenuto.store.gathering import Gathering
 from tenuto.store.protocol import IDLE_TRANSACTION, StoreError
 from tenuto.store.urls import Url
 
-T = TypeVar("T")
 Document = Mapping[str, Any]
 
 META = {"_id": "meta"}
@@ -127,7 +126,7 @@ class ReplicaSet:
             with self.trying("read"):
                 return await (await collection.aggregate([*stages], session)).to_list()
 
-    async def transaction(self, work: Callable[[AsyncClientSession], Awaitable[T]]) -> T:
+    async def transaction[T](self, work: Callable[[AsyncClientSession], Awaitable[T]]) -> T:
         """It is run again only when the server says that it did not take effect."""
         began, pause = self.env.clock.now(), MILLISECOND
         async with self.client.start_session() as session:
@@ -144,7 +143,7 @@ class ReplicaSet:
                 if self.env.clock.now() - began > _PROBE:
                     await self._end_abandoned()
 
-    async def unblocked(self, write: Awaitable[T]) -> T:
+    async def unblocked[T](self, write: Awaitable[T]) -> T:
         """Wait for a write, which itself waits for any transaction that has its document."""
         writing = asyncio.ensure_future(write)
         try:

@@ -126,7 +126,7 @@ class Searcher:
             with self._server.trying("search", max(end - clock.now(), 1)):
                 try:
                     yield source
-                except (ExecutionTimeout, NetworkTimeout):
+                except ExecutionTimeout, NetworkTimeout:
                     raise SearchTimedOut from None
 
     async def count(self, domain_id: str, query: Query, timeout: int) -> int:

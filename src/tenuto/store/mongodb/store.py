@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from bson import MaxKey
 from pymongo import ReturnDocument
@@ -31,8 +31,6 @@ from tenuto.store.protocol import (
     Wake,
 )
 from tenuto.store.turns import Turns
-
-T = TypeVar("T")
 
 _READS = 32  # At once. Each takes a connection.
 _FIRST_CHUNKS = 16
@@ -230,7 +228,7 @@ class MongoStore:
         change = {"$set": fields}
         return await self._write_blob(lambda: self._db.blobs.find_one_and_update(where, change))
 
-    async def _write_blob(self, write: Callable[[], Awaitable[T]]) -> T:
+    async def _write_blob[T](self, write: Callable[[], Awaitable[T]]) -> T:
         async with self._turn:
             with self._server.trying("write a blob"):
                 return await self._server.unblocked(write())

@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import Awaitable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
@@ -14,8 +14,6 @@ from tenuto.store.sql import rows
 from tenuto.store.sql.driver import Conflict, Connection, Fences, Refused, Use
 from tenuto.store.sql.translation import ServerTranslation
 from tenuto.store.urls import Url
-
-T = TypeVar("T")
 
 _OLDEST = 14
 _IDLE_MILLISECONDS = IDLE_TRANSACTION // MILLISECOND
@@ -102,7 +100,7 @@ class Postgres:
             raise
         return _Connection(db, use, self.url)
 
-    async def _check(self, db: "asyncpg.Connection[Any]") -> None:
+    async def _check(self, db: asyncpg.Connection[Any]) -> None:
         if db.get_server_version().major < _OLDEST:
             raise StoreError(f"{self.url!r} is older than PostgreSQL {_OLDEST}. Upgrade it.")
         if db.get_settings().server_encoding != "UTF8":
@@ -131,12 +129,12 @@ class Postgres:
 
 
 class _Connection:
-    def __init__(self, db: "asyncpg.Connection[Any]", use: Use, url: Url) -> None:
+    def __init__(self, db: asyncpg.Connection[Any], use: Use, url: Url) -> None:
         self._db = db
         self._use = use
         self._url = url
 
-    async def _outcome(self, call: Awaitable[T]) -> T:
+    async def _outcome[T](self, call: Awaitable[T]) -> T:
         try:
             return await call
         except asyncpg.PostgresError as error:

@@ -5,13 +5,11 @@ The drivers' own pools spend a round trip or a task on each release, and wait fo
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tenuto.store.protocol import SearchTimedOut, StoreError
 from tenuto.store.sql.driver import Conflict, Connection, Driver, Refused, Use
 from tenuto.store.turns import Turns
-
-T = TypeVar("T")
 
 PATIENCE = 7.0  # Seconds. A claim may have to wait out an idle transaction first.
 SIZES = {Use.COMMIT: 3, Use.CONTROL: 2, Use.READ: 4, Use.SEARCH: 4, Use.SCHEMA: 1}
@@ -33,7 +31,7 @@ class Pool:
     async def change(self, use: Use, statement: str, *values: Any) -> int:
         return await self.run(use, lambda db: db.change(statement, *values))
 
-    async def run(
+    async def run[T](
         self, use: Use, work: Callable[[Connection], Awaitable[T]], extra_seconds: float = 0
     ) -> T:
         """`work` is repeated only after a `Conflict`, which is known to have left nothing."""
@@ -42,7 +40,9 @@ class Pool:
         async with self._reads:  # Thousands may be waiting, which is not the server's fault.
             return await self._run(use, work, PATIENCE + extra_seconds)
 
-    async def _run(self, use: Use, work: Callable[[Connection], Awaitable[T]], seconds: float) -> T:
+    async def _run[T](
+        self, use: Use, work: Callable[[Connection], Awaitable[T]], seconds: float
+    ) -> T:
         try:
             async with asyncio.timeout(seconds), self._slots[use]:
                 while True:
@@ -50,22 +50,22 @@ class Pool:
                         return await self._attempt(use, work)
                     except Conflict:
                         continue
-        except (StoreError, SearchTimedOut):
+        except StoreError, SearchTimedOut:
             raise
         except Exception as error:
             self._drop_idle()  # They may lead to a server that is gone, each costing a wait.
             raise StoreError(self._explain(error, seconds)) from None
 
-    async def _attempt(self, use: Use, work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _attempt[T](self, use: Use, work: Callable[[Connection], Awaitable[T]]) -> T:
         idle, is_sound = self._idle[use], False
         while idle and not idle[-1].is_open():
             idle.pop().close()
-        db = idle.pop() if idle else await self._connect(use)
+        db = idle.pop() if idle else await self.driver.connect(use)
         try:
             result = await work(db)
             is_sound = True
             return result
-        except (Refused, Conflict, SearchTimedOut):
+        except Refused, Conflict, SearchTimedOut:
             is_sound = True
             raise
         finally:
@@ -73,18 +73,6 @@ class Pool:
                 idle.append(db)
             else:
                 db.close()
-
-    async def _connect(self, use: Use) -> Connection:
-        """Python 3.11's `wait_for`, which asyncmy uses here, can swallow a cancellation."""
-        connecting = asyncio.create_task(self.driver.connect(use))
-        try:
-            return await asyncio.shield(connecting)
-        except asyncio.CancelledError:
-            while connecting.cancel():
-                await asyncio.wait([connecting], timeout=0.01)
-            if not connecting.cancelled() and connecting.exception() is None:
-                connecting.result().close()
-            raise
 
     def _explain(self, error: Exception, seconds: float) -> str:
         driver = self.driver

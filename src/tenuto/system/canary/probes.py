@@ -4,7 +4,7 @@ import contextlib
 import copy
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from tenuto.core.builtin import BATCHER
 from tenuto.env import MINUTE, SECOND
@@ -21,8 +21,6 @@ from tenuto.system.canary.subjects import NOBODY, Box, Unserved, expect
 from tenuto.wire import batches, methods, pb, references
 from tenuto.wire.errors import BadRequest, DomainExists, NotFound
 from tenuto.wire.values import duration, instant, timestamp
-
-T = TypeVar("T")
 
 ARCHIVAL_DOMAIN = "canary-archival-domain"
 
@@ -56,7 +54,7 @@ class Probes:
     def _box(self, workflow_id: str) -> Handle[Box, Any]:
         return self._client.handle(Box.run.options(id=workflow_id))
 
-    async def _until(self, what: str, look: Callable[[], Awaitable[T]]) -> T:
+    async def _until[T](self, what: str, look: Callable[[], Awaitable[T]]) -> T:
         for _ in range(_PATIENCE // _POLL):
             with contextlib.suppress(NotFound):
                 if found := await look():

@@ -19,7 +19,7 @@ class Run:
     described: pb.DescribeWorkflowExecutionResponse
 
     @classmethod
-    async def of(cls, visit: Visit, *, current: bool = False) -> "Run":
+    async def of(cls, visit: Visit, *, current: bool = False) -> Run:
         """The one in the address, or else the current run of its workflow id."""
         execution = pb.WorkflowExecution(
             workflow_id=visit.names["workflow"], run_id="" if current else visit.names["run"]
