@@ -16,7 +16,7 @@ STORES := postgresql mysql mongodb cassandra
 ELASTICSEARCH ?= 8.4.3
 
 .PHONY: demo test test-all with-jvm without-jvm $(STORES:%=test-%) test-cluster test-drill
-.PHONY: test-search-index test-elasticsearch test-clients tools client-tools chromium
+.PHONY: test-latest test-search-index test-elasticsearch test-clients tools client-tools chromium
 .PHONY: lint format simulate bench bench-load
 
 demo: $(VENV)/installed
@@ -37,7 +37,7 @@ test-all: $(VENV)/installed-tests tools test
 	@$(MAKE) test-drill
 
 with-jvm: EACH = cassandra search-index elasticsearch clients
-without-jvm: EACH = cluster postgresql mysql mongodb
+without-jvm: EACH = latest cluster postgresql mysql mongodb
 with-jvm without-jvm:
 	@for each in $(EACH); do $(MAKE) test-$$each || failed=1; done; test -z "$$failed"
 
@@ -58,6 +58,11 @@ ON_EACH = tests/system/test_canary.py::test_every_case_passes \
 endif
 $(STORES:%=test-%): test-%: $(VENV)/installed-tests .tools/%
 	$(PYTEST) --store $* $(or $(ON_$*),$(ON_STORE)) $(ON_EACH)
+
+# What leans on asyncio's insides and on annotations, on the latest Python.
+test-latest:
+	@PYENV_VERSION=3.15 $(MAKE) PYTHON=python3.15 VENV=.venv-3.15 .venv-3.15/installed-tests
+	$(subst $(VENV),.venv-3.15,$(PYTEST)) -k 'not starved' tests/sdk tests/wire tests/test_examples.py
 
 # The end-to-end suite on three nodes in one process.
 test-cluster: $(VENV)/installed-tests

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import gc
 import weakref
+from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
@@ -198,7 +199,7 @@ async def test_changed_code_blocks_the_run_and_says_how_it_differs(world, caplog
     assert await world.finish(handle.result()) == 2
 
 
-@pytest.mark.parametrize("how", ["gather", "wait", "as_completed"])
+@pytest.mark.parametrize("how", ["gather", "wait", "as_completed", "eager"])
 async def test_each_result_reaches_its_own_caller_after_a_replay(world, local, how):
     @tenuto.activity(local=local)
     async def after(seconds: int) -> int:
@@ -215,6 +216,9 @@ async def test_each_result_reaches_its_own_caller_after_a_replay(world, local, h
         branches = [branch(seconds) for seconds in (5, 1, 4, 2, 8, 3, 7, 6)]
         if how == "gather":
             results = await asyncio.gather(*branches)
+        elif how == "eager":
+            tasks = [asyncio.create_task(each, eager_start=True) for each in branches]
+            results = [await each async for each in asyncio.as_completed(tasks)]
         elif how == "wait":
             done, _ = await asyncio.wait([asyncio.create_task(each) for each in branches])
             results = [task.result() for task in done]
@@ -385,3 +389,43 @@ async def test_nothing_is_asked_for_once_a_slow_step_has_ended_the_run(world, ca
     release.set()
     await world.finish(handle.result(), within=1)
     assert not caplog.records
+
+
+@tenuto.workflow
+async def reorder(lines: Lines) -> Line:
+    return lines[-1]
+
+
+type Lines = list[Line]
+
+
+@dataclass
+class Line:
+    item: str
+
+
+async def test_annotations_may_name_what_is_defined_later(world):
+    await world.serve(reorder)
+    assert await world.run(reorder, [Line("tea"), Line("milk")]) == Line("milk")
+
+
+async def test_the_workers_task_and_the_workflows_are_kept_apart(world):
+    async def fetch():
+        return asyncio.current_task().get_coro().__name__
+
+    class Flow:
+        @tenuto.workflow
+        async def run(self) -> str:
+            mine = asyncio.current_task()
+            fetched = tenuto.side_effect(lambda: asyncio.run(fetch()))
+            assert asyncio.current_task() is mine
+            return fetched
+
+        @tenuto.query
+        def has_task(self) -> bool:
+            return asyncio.current_task() is not None
+
+    await world.serve(Flow)
+    handle = await world.client.start(Flow.run)
+    assert await world.finish(handle.result()) == "fetch"
+    assert not await world.finish(handle.query(Flow.has_task))

@@ -47,7 +47,11 @@ BUGS = {
 }
 REGION_BUGS = {
     "strays-dropped": (CatchUp._harvest, "found[key] = (event, run.facts.first_run_id)", "pass"),
-    "strays-applied-twice": (CatchUp._harvest, " and key not in keys", ""),
+    "strays-applied-twice": (
+        CatchUp._replace,
+        "if relation == Relation.LOSING:\n",
+        "if relation == Relation.LOSING:\n            keys = {}\n",
+    ),
     "handover-not-awaited": (Handover._has_all, "answer.pending or ", ""),
     "lanes-not-rebuilt": (berths.doubt, "bool(berth.id)", "False"),
     "loser-left-open": (conflicts.lose, "if run.open:", "if False:"),
