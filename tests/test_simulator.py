@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from simulator.__main__ import command, play
 from simulator.bugs import BUGS, REGION_BUGS
 from simulator.regions import RegionWorld
+from simulator.seeds import command, play
 from simulator.workloads import User
 from simulator.world import World
 from support.processes import TESTS
@@ -39,12 +39,21 @@ def test_a_planted_bug_is_caught(bug):
 
 def test_a_seed_decides_everything_also_in_another_process():
     script = (
-        "from simulator.__main__ import play; print([play(n)[2] for n in range(29, -1, -1)][::-1])"
+        "from simulator.seeds import play; print([play(n)[2] for n in range(29, -1, -1)][::-1])"
     )
     env = os.environ | {"PYTHONPATH": str(TESTS), "PYTHONHASHSEED": "7"}
     theirs = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
     ours = [play(seed)[2] for seed in range(30)]
     assert theirs.stdout == f"{ours}\n" and len(set(ours)) == 30
+
+
+@pytest.mark.parametrize("bug", [None, "reply-before-commit"])
+def test_the_command_runs_seeds_and_says_how_to_repeat_one(bug):
+    seed = next(n for n in range(5000) if bool(play(n, bug)[0]) == bool(bug))
+    words = [sys.executable, "-m", "simulator", str(seed), "1", *(["--bug", bug] if bug else [])]
+    done = subprocess.run(words, cwd=TESTS, capture_output=True, text=True)
+    assert done.returncode == bool(bug) and (command(seed, bug) in done.stdout) == bool(bug)
+    assert done.stdout.endswith(f"{int(not bug)} of 1 seeds passed.\n")
 
 
 def test_a_seed_that_shows_nothing_does_not_pass(monkeypatch):
