@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 import tenuto
-from support.manual import BLOCK, follow
+from support.manual import follow
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=os.path.basename
+    "page", [page for page in PAGES if "```console" in page.read_text()], ids=os.path.basename
 )
 async def test_examples(processes, page):
     await follow(processes, page)

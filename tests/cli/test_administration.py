@@ -125,4 +125,4 @@ def test_a_run_is_archived_beside_the_file_and_shown_from_there(alone):
 
 
 def test_a_server_refuses_an_archive_that_it_cannot_open(cli):
-    assert "no known scheme" in cli.fails("server --archive ftp://secret@host/a", code=2)
+    assert "no known scheme" in cli.fails("server --archive ftp://secret@host/a")

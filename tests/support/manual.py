@@ -8,7 +8,7 @@ import sys
 from support.processes import free_port
 
 BLOCK = re.compile(
-    r'^```(python|ini|console)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL
+    r'^```(python|ini|yaml|console)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL
 )
 _VARIES = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|\d{4}-\d\d-\d\dT[\d:]{8}Z| in [\d.]+s")
 _COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
@@ -39,6 +39,8 @@ async def follow(processes, page, worker=None):
     whole = _DEV_ADDRESS.sub(lambda found: processes.addresses[int(found[1]) - 7], page.read_text())
     whole = whole.replace("8088", str(free_port()))  # The web UI's.
     for language, file, text in BLOCK.findall(whole):
+        if language == "yaml" and not file:
+            continue
         if language != "console":
             (processes.folder / file).write_text(text)
             continue

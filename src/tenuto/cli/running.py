@@ -12,6 +12,8 @@ import click
 if TYPE_CHECKING:
     import asyncio
 
+LOG_FORMAT_HELP = "By default text on a terminal, and JSON elsewhere."
+
 
 def run[T](body: Coroutine[Any, Any, T]) -> T:
     from tenuto.store.protocol import StoreError
@@ -34,7 +36,7 @@ def log_options[F: Callable[..., Any]](command: F) -> F:
     style = click.option(
         "--log-format",
         type=click.Choice(["text", "json"], case_sensitive=False),
-        help="By default text on a terminal, and JSON elsewhere.",
+        help=LOG_FORMAT_HELP,
     )
     return level(style(command))
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tenuto.cli import flags, running
-from tenuto.cli.server import store_option
+from tenuto.cli.configured import store_option
 
 if TYPE_CHECKING:
     from tenuto.store.protocol import Database

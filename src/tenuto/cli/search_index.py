@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tenuto.cli import flags, output, running, schema, server
+from tenuto.cli import configured, flags, output, running, schema
 
 if TYPE_CHECKING:
     from tenuto.store.index.registry import Registration
@@ -52,8 +52,7 @@ async def _opened(
 
 
 @search_index.command()
-@server.store_option
-@server.search_index_option
+@configured.store_and_index_options
 def status(store: str, search_index: str | None) -> None:
     """Show how far behind it is and, given its URL, whether it is complete."""
     from tenuto.env import Env
@@ -70,8 +69,7 @@ def status(store: str, search_index: str | None) -> None:
 
 
 @search_index.command()
-@server.store_option
-@server.search_index_option
+@configured.store_and_index_options
 def rebuild(store: str, search_index: str | None) -> None:
     """Delete it, so that the servers build it again. Searches fail until they have."""
 
@@ -86,8 +84,7 @@ def rebuild(store: str, search_index: str | None) -> None:
 
 
 @search_index.command()
-@server.store_option
-@server.search_index_option
+@configured.store_and_index_options
 def remove(store: str, search_index: str | None) -> None:
     """Stop keeping it and, given its URL, delete it. The store answers searches again."""
     from tenuto.store.index import registry

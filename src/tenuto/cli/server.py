@@ -2,160 +2,137 @@
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, BinaryIO
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from tenuto.cli import running
+from tenuto.cli import configured, running
+from tenuto.cli.configured import flag
 from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT
 
 if TYPE_CHECKING:
+    from tenuto.configuring import Layers
     from tenuto.core.group import Group
-    from tenuto.node.node import Listen, Node, Ui
+    from tenuto.node.config import Config
+    from tenuto.node.node import Node
 
 UI_PORT = 8088
 
-store_option = click.option(
-    "--store",
-    envvar="TENUTO_STORE",
-    default="sqlite:///tenuto.db",
-    show_default=True,
-    show_envvar=True,
-    help="The store's URL. A server sets up a new one.",
-)
-search_index_option = click.option(
-    "--search-index",
-    envvar="TENUTO_SEARCH_INDEX",
-    show_envvar=True,
-    metavar="URL",
-    help="An OpenSearch or Elasticsearch cluster that keeps the store's search index.",
-)
 
-
-def _group(file: BinaryIO | None, name: str) -> Group:
+def _group(layers: Layers[Config], config: Config) -> Group:
     from tenuto.core.group import ALONE
 
-    if file is None:
-        if name:
-            raise click.UsageError("--cluster names one of the clusters of --clusters.")
+    if not config.clusters:
+        if config.cluster:
+            raise layers.refusal("cluster", "It names one of the clusters of --clusters.")
         return ALONE
     from tenuto.node import clusters
 
+    secret = os.environ.get(clusters.SECRET, "").strip()
     try:
-        return clusters.parse(file.read(), name, os.environ.get(clusters.SECRET, "").strip())
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--clusters") from None
+        return clusters.parse(Path(config.clusters).read_bytes(), config.cluster, secret)
+    except (OSError, ValueError) as error:
+        raise layers.refusal("clusters", str(error)) from None
 
 
 @click.command()
-@store_option
-@search_index_option
-@click.option(
+@configured.store
+@configured.search_index
+@flag(
+    "archive",
     "--archive",
-    "archives",
     multiple=True,
-    envvar="TENUTO_ARCHIVE",
-    show_envvar=True,
     metavar="URL",
     help="A bucket or a folder where domains may keep their archives. The first is the default.",
 )
-@click.option("--host", default=DEFAULT_HOST, show_default=True)
-@click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
-@click.option(
+@flag("listen.host", "--host", help=f"By default {DEFAULT_HOST}.")
+@flag("listen.port", "--port", metavar="PORT", help=f"By default {DEFAULT_PORT}.")
+@flag(
+    "advertise",
     "--advertise",
-    envvar="TENUTO_ADVERTISE",
-    default="",
     metavar="HOST[:PORT]",
-    show_envvar=True,
     help="Where the other nodes on this store reach this one. By default where it listens.",
 )
-@click.option(
+@flag(
+    "clusters",
     "--clusters",
-    envvar="TENUTO_CLUSTERS",
-    type=click.File("rb"),
-    show_envvar=True,
+    metavar="FILE",
     help="A YAML file that names the clusters which replicate to each other.",
 )
-@click.option(
+@flag(
+    "cluster",
     "--cluster",
-    envvar="TENUTO_CLUSTER",
-    default="",
     metavar="NAME",
-    show_envvar=True,
     help="Which of those this server belongs to, if the file does not say.",
 )
-@click.option(
+@flag(
+    "ui.port",
     "--ui-port",
     "--web-port",
-    type=click.IntRange(0, 65535),
-    envvar="TENUTO_UI_PORT",
-    show_envvar=True,
+    metavar="PORT",
     help=f"The web UI's port. By default {UI_PORT}, or a free one if that is taken.",
 )
-@click.option("--ui-host", multiple=True, help="A further name by which browsers reach the web UI.")
-@click.option("--no-ui", is_flag=True, help="Serve no web UI.")
-@click.option("--insecure", is_flag=True, help="Allow a host that other machines can reach.")
-@running.log_options
-def server(
-    store: str,
-    search_index: str | None,
-    archives: tuple[str, ...],
-    host: str,
-    port: int,
-    advertise: str,
-    clusters: BinaryIO | None,
-    cluster: str,
-    ui_port: int | None,
-    ui_host: tuple[str, ...],
-    no_ui: bool,
-    insecure: bool,
-    log_level: str,
-    log_format: str | None,
-) -> None:
+@flag(
+    "ui.hosts",
+    "--ui-host",
+    multiple=True,
+    help="A further name by which browsers reach the web UI.",
+)
+@flag("ui.enabled", "--no-ui", flag_value="no", help="Serve no web UI.")
+@flag(
+    "listen.insecure",
+    "--insecure",
+    is_flag=True,
+    help="Allow a host that other machines can reach.",
+)
+@flag("log.level", "--log-level", metavar="debug|info|warning|error", help="By default info.")
+@flag("log.format", "--log-format", metavar="text|json", help=running.LOG_FORMAT_HELP)
+@configured.layered
+def server(layers: Layers[Config]) -> None:
     """Run a server until it is interrupted."""
     from tenuto.archive.shelves import Shelves
     from tenuto.env import Env
     from tenuto.node import logs
-    from tenuto.node.node import Listen, Ui
 
+    config = layers.settle()
     try:
-        Shelves(archives, Env())
+        Shelves(config.archive, Env())
     except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--archive") from None
-    group = _group(clusters, cluster)
-    logs.configure(log_format, log_level)
-    ui_listen = Listen(host, UI_PORT if ui_port is None else ui_port, insecure)
-    ui = None if no_ui else Ui(ui_listen, may_move=ui_port is None, hosts=ui_host)
-    serve(store, Listen(host, port, insecure, advertise), archives, ui, group, search_index)
+        raise layers.refusal("archive", str(error)) from None
+    group = _group(layers, config)
+    logs.configure(config.log.format, config.log.level)
+    serve(config, group)
 
 
-def serve(
-    store: str,
-    listen: Listen,
-    archives: tuple[str, ...],
-    ui: Ui | None,
-    group: Group,
-    search_index: str | None = None,
-    on_ready: Callable[[Node], None] = lambda _: None,
-) -> None:
+def serve(config: Config, group: Group, on_ready: Callable[[Node], None] = lambda _: None) -> None:
     """Until a signal comes."""
     import logging
 
     from tenuto.engine.settings import Settings
     from tenuto.env import Env
-    from tenuto.node.node import run_node
+    from tenuto.node.node import Listen, Ui, run_node
     from tenuto.store.urls import redact
 
     log = logging.getLogger("tenuto.server")
+    host, insecure, ui = config.listen.host, config.listen.insecure, config.ui
+    ui_listen = Listen(host, UI_PORT if ui.port is None else ui.port, insecure)
 
     async def run() -> None:
         stop = running.stop_signal()
-        settings = Settings(archives=archives)
-        starting = run_node(store, Env(), listen, settings, ui, search_index, group=group)
+        starting = run_node(
+            config.store,
+            Env(),
+            Listen(host, config.listen.port, insecure, config.advertise),
+            Settings(archives=config.archive),
+            Ui(ui_listen, may_move=ui.port is None, hosts=ui.hosts) if ui.enabled else None,
+            config.search_index,
+            group=group,
+        )
         async with running.unless(stop, starting) as node:
             running.settle_memory()
-            where = {"address": node.address, "ui": node.ui_url, "store": redact(store)}
-            log.info("Serving", extra=where)
+            where = {"address": node.address, "ui": node.ui_url}
+            log.info("Serving", extra=where | {"store": redact(config.store)})
             on_ready(node)
             await stop.wait()
             log.info("Stopping")

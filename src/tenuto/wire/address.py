@@ -3,6 +3,7 @@
 import contextlib
 import urllib.parse
 
+DEFAULT_STORE = "sqlite:///tenuto.db"
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 7833
 DEFAULT_ADDRESS = f"{DEFAULT_HOST}:{DEFAULT_PORT}"

@@ -16,7 +16,8 @@ from tenuto.cli.dev.folder import TICK_SECONDS, Folder
 from tenuto.cli.session import Session
 from tenuto.env import SECOND, Env
 from tenuto.node import clusters, logs
-from tenuto.node.node import Listen, Ui
+from tenuto.node.config import Config, Listening, WebUi
+from tenuto.node.node import Listen
 from tenuto.store import siblings
 from tenuto.store.urls import redact
 from tenuto.wire import methods
@@ -55,12 +56,15 @@ def _serve(plan: Plan, parent: Connection) -> None:
     children.follow_parent()
     logs.configure(plan.log_format, plan.log_level)
     logging.getLogger().handlers[0].addFilter(label)
+    config = Config(
+        store=plan.store,
+        archive=(str(plan.folder.archive),),
+        listen=Listening(port=plan.port),
+        ui=WebUi(port=plan.web_port),
+    )
     try:
         server.serve(
-            plan.store,
-            Listen(DEFAULT_HOST, plan.port),
-            (str(plan.folder.archive),),
-            Ui(Listen(DEFAULT_HOST, plan.web_port)),
+            config,
             clusters.parse(plan.folder.group.read_bytes(), plan.name, plan.folder.secret()),
             on_ready=lambda node: parent.send((node.ui_url, "")),
         )
