@@ -32,7 +32,7 @@ class Folder:
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
             raise
-        _sync(path.parent)
+        sync_folder(path.parent)
 
     def get(self, key: str) -> bytes | None:
         try:
@@ -54,7 +54,7 @@ class Folder:
         self._durable.discard(folder)
         if folder.parent in self._durable and folder.parent.is_dir():
             folder.mkdir(mode=0o700, exist_ok=True)
-            _sync(folder.parent)
+            sync_folder(folder.parent)
             self._durable.add(folder)
             return
         for each in (*reversed(folder.parents), folder):
@@ -64,7 +64,7 @@ class Folder:
         device = folder.stat().st_dev
         for parent in folder.parents:
             if parent.stat().st_dev == device and os.access(parent, os.R_OK | os.W_OK):
-                _sync(parent)
+                sync_folder(parent)
         self._durable |= {folder, folder.parent}
 
 
@@ -82,7 +82,7 @@ def _walk(root: Path, folder: str, after: str) -> Iterator[str]:
             yield key
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     if sys.platform != "win32":  # Windows cannot open a folder.
         descriptor = os.open(folder, os.O_RDONLY)
         try:

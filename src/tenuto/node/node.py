@@ -16,6 +16,7 @@ from tenuto.replication import identity
 from tenuto.replication.replicator import Replicator
 from tenuto.store import folder_beside, open_store
 from tenuto.store.protocol import Store
+from tenuto.store.sqlite_file import ARCHIVE
 from tenuto.system.host import System
 from tenuto.wire import http2
 from tenuto.wire.address import DEFAULT_HOST, BadAddress, split_address
@@ -114,7 +115,7 @@ async def run_node(
     async with contextlib.AsyncExitStack() as stack:
         if isinstance(store, str):
             settings = settings or Settings()
-            archives = (*settings.archives, *folder_beside(store, "-archive"))
+            archives = (*settings.archives, *folder_beside(store, ARCHIVE))
             settings = replace(settings, archives=archives)
             store = await open_store(store, env, search_index)
             stack.push_async_callback(store.close)

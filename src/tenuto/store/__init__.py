@@ -26,19 +26,19 @@ _BACKENDS = {
 }
 
 
-def _sqlite_path(url: str) -> str:
+def sqlite_path(url: str) -> str:
     return url[len(_SQLITE) :] if url.lower().startswith(_SQLITE) else ""
 
 
 def folder_beside(url: str, suffix: str) -> list[str]:
     """For a SQLite file, its path with a suffix. No other store is in one place."""
-    path = _sqlite_path(url)
+    path = sqlite_path(url)
     return [path + suffix] if path not in ("", MEMORY) else []
 
 
 async def connect(url: str, env: Env) -> Database:
     """Reach a database, whatever its schema. Raises `StoreError`."""
-    if path := _sqlite_path(url):
+    if path := sqlite_path(url):
         return SqliteDatabase(path, env)
     backend = _BACKENDS.get(url.partition("://")[0].lower())
     if backend is None:
@@ -78,7 +78,7 @@ async def check_whole(store: Store, url: str) -> None:
 
 async def open_unchecked(url: str, env: Env) -> Store:
     """The store without its search index, and even if it holds half a copy."""
-    if path := _sqlite_path(url):
+    if path := sqlite_path(url):
         return SqliteStore(path, env)  # It looks at the schema and sets it up under one lock.
     database = await connect(url, env)
     try:

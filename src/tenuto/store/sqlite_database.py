@@ -7,6 +7,7 @@ from pathlib import Path
 
 import apsw
 
+from tenuto.blobs.folder import sync_folder
 from tenuto.env import Env
 from tenuto.store import schema, sqlite_file
 from tenuto.store.protocol import Store, StoreError
@@ -67,10 +68,5 @@ def _back_up(db: apsw.Connection, target: Path) -> Path:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
-    if os.name == "posix":
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    sync_folder(target.parent)
     return target

@@ -11,6 +11,8 @@ from tenuto.store import schema
 from tenuto.store.protocol import SHARD_HASH, SHARDS, StoreError
 
 MEMORY = ":memory:"
+ARCHIVE = "-archive"
+"""Added to a file's path, it names the folder for its archives."""
 
 _APPLICATION_ID = int.from_bytes(b"Tnto", "big")
 _BUSY_MILLISECONDS = 2000  # A backup or a shell may hold the file for a moment.
@@ -49,7 +51,7 @@ def open_file(
     writer = None
     try:
         if path == MEMORY:
-            memory = _connect(MEMORY, stack)
+            memory = connect(MEMORY, stack)
             _set_up(memory)
             return memory, memory
         file = Path(path).expanduser().resolve()
@@ -58,7 +60,7 @@ def open_file(
         if not Path(f"{file}-lock").exists():  # Else a read would reset what `_check_log` needs.
             _is_empty(file, may_be_old)  # A file that is refused should not even get a lock.
         _check_writable(file)
-        if not _lock(file, stack):
+        if not lock(file, stack):
             remedy = (
                 "Stop that process for the update."
                 if may_be_old
@@ -70,11 +72,11 @@ def open_file(
             )
         _check_log(file)
         empty = _is_empty(file, may_be_old)
-        writer = _connect(str(file), stack)
+        writer = connect(str(file), stack)
         writer.execute(_SETTINGS).fetchall()
         if empty:
             _set_up(writer)
-        return writer, _connect(str(file), stack)
+        return writer, connect(str(file), stack)
     except (*FAILURES, OSError) as error:
         raise StoreError(f"Cannot open {path}: {explain(error, writer)}") from error
 
@@ -84,7 +86,7 @@ def version_of(path: str) -> str | None:
     file = Path(path).expanduser().resolve()
     try:
         with contextlib.ExitStack() as stack:
-            if Path(f"{file}-lock").exists() and _lock(file, stack):
+            if Path(f"{file}-lock").exists() and lock(file, stack):
                 _check_log(file)
             return _version(file)
     except (*FAILURES, OSError) as error:
@@ -136,16 +138,16 @@ def _size(file: Path) -> int:
     return file.stat().st_size if file.exists() else 0
 
 
-def _connect(path: str, stack: contextlib.ExitStack) -> apsw.Connection:
+def connect(path: str, stack: contextlib.ExitStack) -> apsw.Connection:
     connection = apsw.Connection(path)
     stack.callback(connection.close)
     connection.set_busy_timeout(_BUSY_MILLISECONDS)
     return connection
 
 
-def _lock(file: Path, stack: contextlib.ExitStack) -> bool:
+def lock(file: Path, stack: contextlib.ExitStack) -> bool:
     """Take a lock that ends with the process. It is on a second file, so backups still work."""
-    lock = _connect(f"{file}-lock", stack)
+    lock = connect(f"{file}-lock", stack)
     lock.set_busy_timeout(0)
     try:
         lock.execute("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE").fetchall()

@@ -10,7 +10,7 @@ from tenuto.env import Env
 from tenuto.store import urls
 from tenuto.store.protocol import Store, StoreError
 
-_NOTE = "search-index"
+NOTE = "search-index"
 
 
 class Registration(msgspec.Struct, frozen=True):
@@ -24,16 +24,20 @@ class Registration(msgspec.Struct, frozen=True):
         return f"{urls.parse(self.where).database or 'tenuto'}-{self.id}"
 
 
+def parse(data: bytes) -> Registration:
+    return msgspec.json.decode(data, type=Registration)
+
+
 async def read(store: Store) -> Registration | None:
-    data = (await store.notes(_NOTE)).get(_NOTE)
-    return None if data is None else msgspec.json.decode(data, type=Registration)
+    data = (await store.notes(NOTE)).get(NOTE)
+    return None if data is None else parse(data)
 
 
 async def register(store: Store, where: str, env: Env) -> Registration:
     found = await read(store)
     if found is None or not found.where:
         found = Registration(where, env.new_id()[-12:])
-        await store.put_note(_NOTE, msgspec.json.encode(found))
+        await store.put_note(NOTE, msgspec.json.encode(found))
     check(found, where)
     await announce(store, found)
     return found
@@ -49,15 +53,15 @@ def check(found: Registration, where: str) -> None:
 
 async def announce(store: Store, registration: Registration) -> None:
     """Afterwards every change of a listing is logged."""
-    done = f"{_NOTE}/{registration.id}"
+    done = f"{NOTE}/{registration.id}"
     if done not in await store.notes(done):
         await _renew_epochs(store)
         await store.put_note(done, b"")
 
 
 async def remove(store: Store, registration: Registration) -> None:
-    await store.put_note(_NOTE, msgspec.json.encode(Registration()))
-    await store.put_note(f"{_NOTE}/{registration.id}", None)
+    await store.put_note(NOTE, msgspec.json.encode(Registration()))
+    await store.put_note(f"{NOTE}/{registration.id}", None)
     await _renew_epochs(store)
 
 
