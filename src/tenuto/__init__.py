@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from tenuto.sdk.workflows import Workflow, workflow
     from tenuto.store.protocol import StoreError
     from tenuto.wire.errors import (
+        AccessDenied,
         AlreadyCompleted,
         ApiError,
         BadRequest,
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "AccessDenied",
     "Activity",
     "ActivityError",
     "AlreadyCompleted",
@@ -166,6 +168,7 @@ _MODULES = {
     "sdk.workflows": ("Workflow", "workflow"),
     "store.protocol": ("StoreError",),
     "wire.errors": (
+        "AccessDenied",
         "AlreadyCompleted",
         "ApiError",
         "BadRequest",

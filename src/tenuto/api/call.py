@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from tenuto.core import checks, leases
 from tenuto.core.domains import Domain
+from tenuto.core.rights import Rights
 from tenuto.core.starts import SCHEDULE_PREFIX
 from tenuto.core.tokens import TaskToken
 from tenuto.engine.engine import Engine
@@ -17,7 +18,7 @@ from tenuto.wire.service import Caller
 
 
 class Call:
-    __slots__ = ("caller", "domain", "engine", "timeout", "token")
+    __slots__ = ("caller", "domain", "engine", "rights", "timeout", "token")
 
     # The route's locator sets these, for calls that name a domain or a task.
     domain: Domain
@@ -27,6 +28,7 @@ class Call:
         self.engine = engine
         self.caller = caller
         self.timeout = timeout
+        self.rights: Rights | None = None  # Of its token, where one is needed.
 
     @property
     def replicator(self) -> Replicator:

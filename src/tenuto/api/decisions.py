@@ -18,7 +18,7 @@ async def _complete(
     checks.length(request.sticky_attributes.worker_task_list.name, "sticky task list")
     checks.size(len(request.execution_context), "execution context")
     done = await call.engine.runs.update(
-        call.task(), completion.complete, call.token, request, call.caller.link
+        call.task(), completion.complete, call.token, request, call.caller.link, call.rights
     )
     if done.answers_count and call.token.run_id in call.engine.queries.riding:
         call.engine.queries.unload(call.token.run_id, request.task_token, request.query_results)

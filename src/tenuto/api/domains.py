@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tenuto.api import archives
 from tenuto.api.call import Call
 from tenuto.core import domains, failovers
+from tenuto.core.rights import Level
 from tenuto.wire import pb
 from tenuto.wire.errors import DomainExists, NotFound
 from tenuto.wire.values import page_size
@@ -53,6 +54,8 @@ async def list_all(call: Call, request: pb.ListDomainsRequest) -> pb.ListDomains
     size = page_size(request.page_size, _PAGE)
     await call.engine.domains.refresh()
     rest = [d for d in call.engine.domains.listed() if d.id.encode() > request.next_page_token]
+    if call.rights:
+        rest = [domain for domain in rest if call.rights.may(Level.SEE, domain.groups)]
     return pb.ListDomainsResponse(
         domains=[_shown(call, domain.record) for domain in rest[:size]],
         next_page_token=rest[size - 1].id.encode() if len(rest) > size else b"",

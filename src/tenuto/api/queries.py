@@ -104,5 +104,6 @@ async def _ask(
 async def answered(
     call: Call, request: pb.RespondQueryTaskCompletedRequest
 ) -> pb.RespondQueryTaskCompletedResponse:
-    call.engine.queries.answer(call.token.attempt, request.result)
+    token = call.token
+    call.engine.queries.answer((token.domain_id, token.workflow_id), token.attempt, request.result)
     return pb.RespondQueryTaskCompletedResponse()

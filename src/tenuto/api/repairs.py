@@ -74,7 +74,8 @@ async def diagnose(
     )
     with contextlib.suppress(DomainExists):
         await engine.domains.register(domains.register(system, engine.env.new_id(), engine.group))
-    keeper = Target(engine.domains.named(diagnostics.DOMAIN), f"diagnostics-{target.run_id}")
+    report_id = diagnostics.workflow_id(call.domain.id, target.run_id)
+    keeper = Target(engine.domains.named(diagnostics.DOMAIN), report_id)
     run_id = await engine.afar.update(keeper, keeping.keep, diagnostics.TYPE, diagnosis.report())
     return pb.DiagnoseWorkflowExecutionResponse(
         domain=diagnostics.DOMAIN,

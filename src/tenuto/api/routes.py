@@ -1,4 +1,4 @@
-"""The route table: for each call, how its domain is found and which handler serves it."""
+"""The route table: for each call, who may make it, how its domain is found and what serves it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -27,6 +27,26 @@ from tenuto.api import (
     updates,
     workflows,
 )
+from tenuto.api.access import (
+    ADMIN,
+    FAIL_OVER,
+    OPEN,
+    PEER,
+    PROCESS,
+    PROCESS_TASKS,
+    READ,
+    READ_FAILOVERS,
+    READ_RUN,
+    SEE,
+    SEE_DESCRIBED,
+    SEE_NAMED,
+    SIGNED_IN,
+    START,
+    STEER,
+    WRITE,
+    Locator,
+    Rule,
+)
 from tenuto.api.call import Call
 from tenuto.cluster import calls
 from tenuto.core import schedules as rules
@@ -36,7 +56,6 @@ from tenuto.wire import admin, methods, pb
 from tenuto.wire.errors import BadRequest
 from tenuto.wire.methods import Method
 
-Locator = Callable[[Call, Any], None]
 Handler = Callable[[Call, Any], Awaitable[Any]]
 
 
@@ -51,6 +70,7 @@ class Need(Enum):
 @dataclass(frozen=True, slots=True)
 class Route:
     method: Method[Any, Any]
+    rule: Rule
     locate: Locator | None
     handler: Handler
     parks: bool = False
@@ -85,116 +105,130 @@ def _token(call: Call, request: Any) -> None:
     _bare_token(call, request.task_token)
 
 
-def _cadence(name: str, locate: Locator | None, handler: Handler, parks: bool = False) -> Route:
+def _cadence(
+    name: str, rule: Rule, locate: Locator | None, handler: Handler, parks: bool = False
+) -> Route:
     method = methods.cadence(getattr(pb, f"{name}Request"), getattr(pb, f"{name}Response"))
-    return Route(method, locate, handler, parks)
+    return Route(method, rule, locate, handler, parks)
 
 
 def _reports(name: str, report: activities.Report) -> list[Route]:
     return [
-        _cadence(name, _token, activities.by_token(report, getattr(pb, f"{name}Response"))),
         _cadence(
-            f"{name}ByID", _domain, activities.by_id(report, getattr(pb, f"{name}ByIDResponse"))
+            name, PROCESS, _token, activities.by_token(report, getattr(pb, f"{name}Response"))
+        ),
+        _cadence(
+            f"{name}ByID",
+            PROCESS,
+            _domain,
+            activities.by_id(report, getattr(pb, f"{name}ByIDResponse")),
         ),
     ]
 
 
 def _list(name: str, query_of: Any) -> Route:
-    return _cadence(name, _domain, search.lister(query_of, getattr(pb, f"{name}Response")), True)
+    return _cadence(
+        name, READ, _domain, search.lister(query_of, getattr(pb, f"{name}Response")), True
+    )
 
 
 def _schedule(name: str, transition: Any) -> Route:
-    return _cadence(name, _domain, schedules.changer(transition, getattr(pb, f"{name}Response")))
+    return _cadence(
+        name, WRITE, _domain, schedules.changer(transition, getattr(pb, f"{name}Response"))
+    )
 
 
 _ROUTES = [
-    _cadence("RegisterDomain", None, domains.register),
-    _cadence("DescribeDomain", None, domains.describe),
-    _cadence("ListDomains", None, domains.list_all),
-    _cadence("UpdateDomain", None, domains.update),
-    _cadence("DeprecateDomain", None, domains.deprecate),
-    _cadence("DeleteDomain", None, domains.delete),
-    _cadence("FailoverDomain", None, domains.failover),
-    _cadence("ListFailoverHistory", None, domains.failover_history),
-    _cadence("Health", None, cluster.health),
-    _cadence("GetClusterInfo", None, cluster.info),
-    _cadence("StartWorkflowExecution", _domain, workflows.start),
-    _cadence("SignalWithStartWorkflowExecution", _start_request, workflows.signal_with_start),
-    _cadence("StartWorkflowExecutionAsync", _wrapped(_domain), workflows.start_async),
+    _cadence("RegisterDomain", ADMIN, None, domains.register),
+    _cadence("DescribeDomain", SEE_DESCRIBED, None, domains.describe),
+    _cadence("ListDomains", SIGNED_IN, None, domains.list_all),
+    _cadence("UpdateDomain", ADMIN, None, domains.update),
+    _cadence("DeprecateDomain", ADMIN, None, domains.deprecate),
+    _cadence("DeleteDomain", ADMIN, None, domains.delete),
+    _cadence("FailoverDomain", FAIL_OVER, None, domains.failover),
+    _cadence("ListFailoverHistory", READ_FAILOVERS, None, domains.failover_history),
+    _cadence("Health", OPEN, None, cluster.health),
+    _cadence("GetClusterInfo", SIGNED_IN, None, cluster.info),
+    _cadence("StartWorkflowExecution", START, _domain, workflows.start),
+    _cadence(
+        "SignalWithStartWorkflowExecution", WRITE, _start_request, workflows.signal_with_start
+    ),
+    _cadence("StartWorkflowExecutionAsync", WRITE, _wrapped(_domain), workflows.start_async),
     _cadence(
         "SignalWithStartWorkflowExecutionAsync",
+        WRITE,
         _wrapped(_start_request),
         workflows.signal_with_start_async,
     ),
-    _cadence("SignalWorkflowExecution", _domain, workflows.signal),
-    _cadence("RequestCancelWorkflowExecution", _domain, workflows.cancel),
-    _cadence("TerminateWorkflowExecution", _domain, workflows.terminate),
-    _cadence("RestartWorkflowExecution", _domain, workflows.restart),
-    _cadence("DescribeWorkflowExecution", _domain, archives.describe),
-    _cadence("GetWorkflowExecutionHistory", _domain, archives.get_history, parks=True),
-    _cadence("QueryWorkflow", _domain, queries.query, parks=True),
-    _cadence("RespondQueryTaskCompleted", _token, queries.answered),
-    _cadence("DescribeTaskList", _domain, task_lists.describe),
-    _cadence("GetTaskListsByDomain", _domain, task_lists.by_domain),
-    _cadence("ListTaskListPartitions", _domain, task_lists.partitions),
-    _cadence("ResetWorkflowExecution", _domain, repairs.reset),
-    _cadence("RefreshWorkflowTasks", _domain, repairs.refresh),
-    _cadence("DiagnoseWorkflowExecution", _domain, repairs.diagnose),
+    _cadence("SignalWorkflowExecution", STEER, _domain, workflows.signal),
+    _cadence("RequestCancelWorkflowExecution", STEER, _domain, workflows.cancel),
+    _cadence("TerminateWorkflowExecution", STEER, _domain, workflows.terminate),
+    _cadence("RestartWorkflowExecution", WRITE, _domain, workflows.restart),
+    _cadence("DescribeWorkflowExecution", READ_RUN, _domain, archives.describe),
+    _cadence("GetWorkflowExecutionHistory", SEE, _domain, archives.get_history, parks=True),
+    _cadence("QueryWorkflow", READ_RUN, _domain, queries.query, parks=True),
+    _cadence("RespondQueryTaskCompleted", PROCESS, _token, queries.answered),
+    _cadence("DescribeTaskList", READ, _domain, task_lists.describe),
+    _cadence("GetTaskListsByDomain", READ, _domain, task_lists.by_domain),
+    _cadence("ListTaskListPartitions", READ, _domain, task_lists.partitions),
+    _cadence("ResetWorkflowExecution", WRITE, _domain, repairs.reset),
+    _cadence("RefreshWorkflowTasks", WRITE, _domain, repairs.refresh),
+    _cadence("DiagnoseWorkflowExecution", READ, _domain, repairs.diagnose),
     _list("ListWorkflowExecutions", search.by_query),
     _list("ScanWorkflowExecutions", search.unordered),
     _list("ListOpenWorkflowExecutions", search.open_runs),
     _list("ListClosedWorkflowExecutions", search.closed_runs),
-    _cadence("ListArchivedWorkflowExecutions", _domain, archives.list_runs, parks=True),
-    _cadence("CountWorkflowExecutions", _domain, search.count, parks=True),
-    _cadence("GetSearchAttributes", None, search.known_attributes),
-    _cadence("CreateSchedule", _domain, schedules.create),
-    _cadence("DescribeSchedule", _domain, schedules.describe),
-    _cadence("ListSchedules", _domain, schedules.list_all),
-    _cadence("DeleteSchedule", _domain, schedules.delete),
+    _cadence("ListArchivedWorkflowExecutions", READ, _domain, archives.list_runs, parks=True),
+    _cadence("CountWorkflowExecutions", READ, _domain, search.count, parks=True),
+    _cadence("GetSearchAttributes", SIGNED_IN, None, search.known_attributes),
+    _cadence("CreateSchedule", WRITE, _domain, schedules.create),
+    _cadence("DescribeSchedule", READ, _domain, schedules.describe),
+    _cadence("ListSchedules", READ, _domain, schedules.list_all),
+    _cadence("DeleteSchedule", WRITE, _domain, schedules.delete),
     _schedule("UpdateSchedule", rules.update),
     _schedule("PauseSchedule", rules.pause),
     _schedule("UnpauseSchedule", rules.unpause),
     _schedule("BackfillSchedule", rules.backfill),
-    _cadence("PollForDecisionTask", _domain, polls.cadence_decision, parks=True),
-    _cadence("PollForActivityTask", _domain, polls.cadence_activity, parks=True),
-    _cadence("RespondDecisionTaskCompleted", _token, decisions.completed),
-    _cadence("RespondDecisionTaskFailed", _token, decisions.failed),
-    _cadence("ResetStickyTaskList", _domain, decisions.reset_sticky),
+    _cadence("PollForDecisionTask", PROCESS, _domain, polls.cadence_decision, parks=True),
+    _cadence("PollForActivityTask", PROCESS, _domain, polls.cadence_activity, parks=True),
+    _cadence("RespondDecisionTaskCompleted", PROCESS, _token, decisions.completed),
+    _cadence("RespondDecisionTaskFailed", PROCESS, _token, decisions.failed),
+    _cadence("ResetStickyTaskList", PROCESS, _domain, decisions.reset_sticky),
     *_reports("RespondActivityTaskCompleted", activities.completed),
     *_reports("RespondActivityTaskFailed", activities.failed),
     *_reports("RespondActivityTaskCanceled", activities.canceled),
     *_reports("RecordActivityTaskHeartbeat", activities.heartbeat),
-    Route(admin.ADD_SEARCH_ATTRIBUTE, None, search.add_attributes),
-    Route(admin.DESCRIBE_CLUSTER, None, cluster.describe),
-    Route(methods.NODES, None, cluster.nodes),
-    Route(methods.REPLICATION, None, replication.status),
-    Route(methods.WHERE, None, replication.where),
-    Route(methods.DEAD_LETTERS, None, replication.read_dead_letters),
-    Route(methods.SETTLE_DEAD_LETTER, None, replication.settle_dead_letter),
-    Route(methods.SET_LANE, _domain, lanes.set_policy),
-    Route(methods.DESCRIBE_LANE, _domain, lanes.describe),
-    Route(methods.LIST_LANES, _domain, lanes.list_all),
-    Route(methods.PREVIEW_RESET, _domain, repairs.preview_reset),
-    Route(methods.PAUSE, _domain, attention.pause),
-    Route(methods.ATTENTION, _domain, attention.find),
-    Route(methods.SCAN_PAGE, None, scans.page),
-    Route(methods.EXAMINE, None, scans.examine),
-    Route(methods.EXECUTE, _domain, workflows.execute, parks=True),
-    Route(methods.POLL_DECISIONS, _domain, polls.decisions, parks=True),
-    Route(methods.POLL_ACTIVITIES, _domain, polls.activities, parks=True),
-    Route(methods.STOP_POLLING, _domain, polls.stop),
-    Route(methods.DECIDE, _token, decisions.decide),
-    Route(methods.HOLD_DECISION, _bare_token, decisions.hold, parks=True),
-    Route(methods.RENEW, None, leases.renew),
-    Route(methods.HAND_BACK, None, leases.hand_back),
-    Route(methods.DECLINE, None, leases.decline),
-    Route(methods.DETACH, None, leases.detach),
-    Route(methods.UPDATE, _domain, updates.update, parks=True),
-    Route(methods.RENEW_BLOB, _domain, blobs.renew),
-    Route(methods.PUT_BLOB, _domain, blobs.put),
-    Route(methods.SEAL_BLOB, _domain, blobs.seal),
-    Route(methods.GET_BLOB, _domain, archives.get_blob),
-    Route(methods.RESUME, None, leases.resume),
+    Route(admin.ADD_SEARCH_ATTRIBUTE, ADMIN, None, search.add_attributes),
+    Route(admin.DESCRIBE_CLUSTER, SIGNED_IN, None, cluster.describe),
+    Route(methods.NODES, ADMIN, None, cluster.nodes),
+    Route(methods.REPLICATION, ADMIN, None, replication.status),
+    Route(methods.WHERE, SEE_NAMED, None, replication.where),
+    Route(methods.DEAD_LETTERS, ADMIN, None, replication.read_dead_letters),
+    Route(methods.SETTLE_DEAD_LETTER, ADMIN, None, replication.settle_dead_letter),
+    Route(methods.SET_LANE, WRITE, _domain, lanes.set_policy),
+    Route(methods.DESCRIBE_LANE, READ, _domain, lanes.describe),
+    Route(methods.LIST_LANES, READ, _domain, lanes.list_all),
+    Route(methods.PREVIEW_RESET, READ, _domain, repairs.preview_reset),
+    Route(methods.PAUSE, WRITE, _domain, attention.pause),
+    Route(methods.ATTENTION, READ, _domain, attention.find),
+    Route(methods.SCAN_PAGE, ADMIN, None, scans.page),
+    Route(methods.EXAMINE, ADMIN, None, scans.examine),
+    Route(methods.EXECUTE, WRITE, _domain, workflows.execute, parks=True),
+    Route(methods.POLL_DECISIONS, PROCESS, _domain, polls.decisions, parks=True),
+    Route(methods.POLL_ACTIVITIES, PROCESS, _domain, polls.activities, parks=True),
+    Route(methods.STOP_POLLING, PROCESS, _domain, polls.stop),
+    Route(methods.DECIDE, PROCESS, _token, decisions.decide),
+    Route(methods.HOLD_DECISION, PROCESS, _bare_token, decisions.hold, parks=True),
+    Route(methods.RENEW, PROCESS_TASKS, None, leases.renew),
+    Route(methods.HAND_BACK, PROCESS_TASKS, None, leases.hand_back),
+    Route(methods.DECLINE, PROCESS_TASKS, None, leases.decline),
+    Route(methods.DETACH, PROCESS_TASKS, None, leases.detach),
+    Route(methods.UPDATE, WRITE, _domain, updates.update, parks=True),
+    Route(methods.RENEW_BLOB, PROCESS, _domain, blobs.renew),
+    Route(methods.PUT_BLOB, PROCESS, _domain, blobs.put),
+    Route(methods.SEAL_BLOB, PROCESS, _domain, blobs.seal),
+    Route(methods.GET_BLOB, SEE, _domain, archives.get_blob),
+    Route(methods.RESUME, PROCESS_TASKS, None, leases.resume),
 ]
 
 _NEW_WORK = {
@@ -232,38 +266,38 @@ ROUTES = {route.method.path: _finished(route) for route in _ROUTES}
 CLUSTER_ROUTES = ROUTES | {
     route.method.path: route
     for route in (
-        Route(abroad.SHIP, None, replication.ship),
-        Route(abroad.SURVEY, None, replication.survey),
-        Route(abroad.HISTORY, None, replication.history),
-        Route(abroad.BLOB, None, replication.blob),
-        Route(abroad.DOMAINS, None, replication.domains),
-        Route(abroad.GREET, None, replication.greet),
-        Route(abroad.DELIVER, None, replication.deliver),
-        Route(abroad.DRAIN, None, replication.drain),
-        Route(abroad.FEEDS, None, replication.feeds),
+        Route(abroad.SHIP, PEER, None, replication.ship),
+        Route(abroad.SURVEY, PEER, None, replication.survey),
+        Route(abroad.HISTORY, PEER, None, replication.history),
+        Route(abroad.BLOB, PEER, None, replication.blob),
+        Route(abroad.DOMAINS, PEER, None, replication.domains),
+        Route(abroad.GREET, PEER, None, replication.greet),
+        Route(abroad.DELIVER, PEER, None, replication.deliver),
+        Route(abroad.DRAIN, PEER, None, replication.drain),
+        Route(abroad.FEEDS, PEER, None, replication.feeds),
     )
 }
 
 PEER_ROUTES = CLUSTER_ROUTES | {
     route.method.path: route
     for route in (
-        Route(calls.PING, None, peers.ping),
-        Route(calls.LOOK, None, peers.look),
-        Route(calls.RELOAD_DOMAINS, None, peers.reload_domains),
-        Route(calls.STEP, peers.locate, peers.step),
-        Route(calls.DELIVER, peers.locate, peers.deliver),
-        Route(calls.PLACED, peers.locate, peers.placed),
-        Route(calls.REVOKE, None, peers.revoke),
-        Route(calls.DISMISS, None, peers.dismiss),
-        Route(calls.WATCH, None, peers.watch),
-        Route(calls.BORROW, None, peers.borrow),
-        Route(calls.HURRY, None, peers.hurry),
-        Route(calls.ABANDON, None, peers.abandon),
-        Route(abroad.DRAINED, None, replication.drained),
-        Route(abroad.SWEPT, None, replication.swept),
-        Route(abroad.OWN_FEEDS, None, replication.own_feeds),
-        Route(calls.POLLED, None, peers.polled),
-        Route(calls.FETCH_DECISIONS, _fetch, polls.fetch_decisions),
-        Route(calls.FETCH_ACTIVITIES, _fetch, polls.fetch_activities),
+        Route(calls.PING, PEER, None, peers.ping),
+        Route(calls.LOOK, PEER, None, peers.look),
+        Route(calls.RELOAD_DOMAINS, PEER, None, peers.reload_domains),
+        Route(calls.STEP, PEER, peers.locate, peers.step),
+        Route(calls.DELIVER, PEER, peers.locate, peers.deliver),
+        Route(calls.PLACED, PEER, peers.locate, peers.placed),
+        Route(calls.REVOKE, PEER, None, peers.revoke),
+        Route(calls.DISMISS, PEER, None, peers.dismiss),
+        Route(calls.WATCH, PEER, None, peers.watch),
+        Route(calls.BORROW, PEER, None, peers.borrow),
+        Route(calls.HURRY, PEER, None, peers.hurry),
+        Route(calls.ABANDON, PEER, None, peers.abandon),
+        Route(abroad.DRAINED, PEER, None, replication.drained),
+        Route(abroad.SWEPT, PEER, None, replication.swept),
+        Route(abroad.OWN_FEEDS, PEER, None, replication.own_feeds),
+        Route(calls.POLLED, PEER, None, peers.polled),
+        Route(calls.FETCH_DECISIONS, PEER, _fetch, polls.fetch_decisions),
+        Route(calls.FETCH_ACTIVITIES, PEER, _fetch, polls.fetch_activities),
     )
 }

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from tenuto.api import peers, regions
+from tenuto.api import access, peers, regions
 from tenuto.api.call import Call, subject_of, workflow_id_of
 from tenuto.api.routes import CLUSTER_ROUTES, PEER_ROUTES, ROUTES, Route
 from tenuto.cluster import calls
@@ -168,6 +168,13 @@ class Api:
         if timeout <= 0:
             raise DeadlineExceeded("The call's deadline had passed when it arrived.")
         try:
+            verifier, rule = self._engine.verifier, route.rule
+            if verifier and rule.needs_token and not caller.is_server:
+                rights = verifier.known(caller.token) or await verifier.verify(caller.token)
+                call.rights = rights
+                access.check(rule, route.locate, call, request, rights)
+                if route.parks:
+                    access.bound(call, rights)
             try:
                 return await _here(route, call, request, size)
             except (DomainNotActive, NotFound) as error:
@@ -236,6 +243,7 @@ class _PeerApi(Api):
         method = _route(request.path, PEER_ROUTES).method
         client = Caller(request.link, request.knows_completed, request.answers_on_decisions)
         client.is_peer, client.is_forwarded = not self._is_abroad, self._is_abroad
+        client.token, client.is_server = request.token, request.is_server
         inner = method.request.decode(request.request, "request")
         return method.response.encode(
             await super().serve(request.path, inner, client, timeout, size)
@@ -252,10 +260,12 @@ class OnlyPeers(Api):
 class InProcessChannel:
     """The link between an SDK and an engine in one process: a function call."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, token: bytes | None = None) -> None:
+        """Its calls have the server's own rights, or else those of the token."""
         self._serve = Api(engine).serve
         self._parking = engine.parking
         self._caller = Caller(_IN_PROCESS + engine.env.new_id(), knows_completed=True)
+        self._caller.token, self._caller.is_server = token or b"", token is None
 
     def succeeds(self, holder: str) -> bool:
         """Whether a link was that of an earlier process on this store, and so has died."""

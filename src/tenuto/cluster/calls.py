@@ -68,6 +68,8 @@ class Envelope(Record):
     link: str
     knows_completed: bool
     answers_on_decisions: bool
+    token: bytes = b""
+    is_server: bool = False
 
 
 class Address(Record):

@@ -18,7 +18,7 @@ TIMEOUT = 10 * SECOND
 
 _PAUSE = SECOND // 4
 _ASK_PAUSE = SECOND // 10
-NOBODY = Caller(knows_completed=True)
+NOBODY = Caller(knows_completed=True, is_server=True)
 
 
 async def send[Q, R](
@@ -35,6 +35,8 @@ async def send[Q, R](
         caller.link,
         caller.knows_completed,
         caller.answers_on_decisions,
+        caller.token,
+        caller.is_server,
     )
     return method.response.parse(await channel.call(calls.ENVELOPE, envelope, timeout))
 

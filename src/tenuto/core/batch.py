@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenuto.core import carrying, checks, requests, search_attributes, terms
+from tenuto.core.rights import Level, Rights
 from tenuto.core.run import Run
 from tenuto.core.state import Activity
 from tenuto.core.workflow import Turn
@@ -36,9 +37,9 @@ class Scheduling(Record):
     is_local: bool  # The worker that asks for it will run it.
 
 
-def check(turn: Turn, run: Run, batch: Sequence[pb.Decision]) -> list[Any]:
+def check(turn: Turn, run: Run, batch: Sequence[pb.Decision], rights: Rights | None) -> list[Any]:
     """Each one's attributes, or a `Scheduling`. Raises `Rejected`, `Oversized` or `ApiError`."""
-    checker, accepted, closed = _Checker(turn, run), [], False
+    checker, accepted, closed = _Checker(turn, run, rights), [], False
     for decision in batch:
         what = attributes(decision)
         if what is None:
@@ -75,9 +76,10 @@ def buffered_firing(run: Run, timer_id: str) -> pb.HistoryEvent | None:
 
 
 class _Checker:
-    __slots__ = ("activities", "run", "timers", "turn", "unfired_ids")
+    __slots__ = ("activities", "rights", "run", "timers", "turn", "unfired_ids")
 
-    def __init__(self, turn: Turn, run: Run) -> None:
+    def __init__(self, turn: Turn, run: Run, rights: Rights | None) -> None:
+        self.rights = rights  # The worker's, where the server asks for tokens.
         self.turn = turn
         self.run = run
         # Ids that earlier decisions of the batch took (True) or freed (False).
@@ -87,10 +89,19 @@ class _Checker:
 
     def domain(self, name: str) -> str:
         checks.length(name, "domain")
+        if name in ("", self.turn.domain.name):
+            return self.turn.domain.name
+        rights = self.rights
         try:
-            return self.turn.catalog.named(name).name if name else self.turn.domain.name
+            domain = self.turn.catalog.named(name)
         except NotFound as error:
-            raise Internal(str(error)) from None
+            if rights is None or rights.is_admin:
+                raise Internal(str(error)) from None
+            domain = None
+        if rights and not (domain and rights.may(Level.WRITE, domain.groups)):
+            why = rights.lack(Level.WRITE, name)
+            raise BadRequest(f"The worker may not act in another domain. {why}")
+        return name
 
     def schedule_activity(self, a: pb.ScheduleActivityTaskDecisionAttributes) -> Scheduling:
         activity_id, facts = a.activity_id, self.run.facts

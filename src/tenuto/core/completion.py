@@ -7,6 +7,7 @@ were buffered, the batch's by-products, and the next decision.
 from typing import Any
 
 from tenuto.core import activities, batch, checks, closing, decisions, events
+from tenuto.core.rights import Rights
 from tenuto.core.run import Run
 from tenuto.core.state import Activity, Decision
 from tenuto.core.tokens import TaskToken
@@ -47,7 +48,9 @@ class Completed(Record):
     answers_count: bool  # Not if the batch was discarded, or is only a heartbeat.
 
 
-def complete(turn: Turn, token: TaskToken, request: _Request, holder: str) -> Completed:
+def complete(
+    turn: Turn, token: TaskToken, request: _Request, holder: str, rights: Rights | None
+) -> Completed:
     run, decision = decisions.claim(turn, token)
     is_heartbeat = request.force_create_new_decision_task and not request.decisions
     if is_heartbeat and run.now > decision.first_scheduled_at + limits.DECISION_HEARTBEATS:
@@ -56,7 +59,7 @@ def complete(turn: Turn, token: TaskToken, request: _Request, holder: str) -> Co
 
     local: dict[str, ActivityTask] = {}
     try:
-        local = _accept(turn, run, decision, request)
+        local = _accept(turn, run, decision, request, rights)
     except batch.Rejected as rejection:
         cause, details = rejection.cause, str(rejection).encode()
         unseen = cause == pb.DECISION_TASK_FAILED_CAUSE_UNHANDLED_DECISION
@@ -92,7 +95,9 @@ def _is_local_outcome(decision: pb.Decision) -> bool:
     return decision.record_marker_decision_attributes.marker_name.startswith("LocalActivity")
 
 
-def _accept(turn: Turn, run: Run, decision: Decision, request: _Request) -> dict[str, ActivityTask]:
+def _accept(
+    turn: Turn, run: Run, decision: Decision, request: _Request, rights: Rights | None
+) -> dict[str, ActivityTask]:
     if request.binary_checksum in turn.domain.bad_binaries:
         raise batch.Rejected(
             pb.DECISION_TASK_FAILED_CAUSE_BAD_BINARY,
@@ -108,7 +113,7 @@ def _accept(turn: Turn, run: Run, decision: Decision, request: _Request) -> dict
         )
         _fail_run(turn, run, decision, request, "HISTORY_EXCEEDS_LIMIT", why)
         return {}
-    accepted = batch.check(turn, run, request.decisions)
+    accepted = batch.check(turn, run, request.decisions, rights)
     size = request.ByteSize()
     if size > limits.TRANSACTION_BYTES:  # Answers to queries are not stored, so they do not count.
         size = sum(each.ByteSize() for each in request.decisions)

@@ -14,6 +14,19 @@ QUERY = "query-diagnostics-report"
 
 _ISSUES_OF_A_KIND = 100
 _RUNBOOK = "https://cadenceworkflow.io/docs/workflow-troubleshooting/"
+_PREFIX = "diagnostics-"
+
+
+def workflow_id(domain_id: str, run_id: str) -> str:
+    """Of a report. It names the run's domain, whose readers may read it."""
+    return f"{_PREFIX}{domain_id}:{run_id}"
+
+
+def domain_of(workflow_id: str) -> str:
+    is_report = workflow_id.startswith(_PREFIX)
+    return workflow_id.removeprefix(_PREFIX).rpartition(":")[0] if is_report else ""
+
+
 _SECTIONS = {"Timeouts": "timeouts/", "Failures": "activity-failures/", "Retries": "retries"}
 
 

@@ -19,6 +19,7 @@ from tenuto.core.placement import (
     ledger,
     revised,
 )
+from tenuto.core.rights import Groups, groups_of
 from tenuto.core.state import LOCAL_VERSION
 from tenuto.env import DAY
 from tenuto.wire import lanes, limits, pb
@@ -82,6 +83,7 @@ class Domain:
     left: frozenset[str]  # Those that it no longer has.
     is_replicated: bool
     versions: int  # It grows whenever more of the domain becomes active here. Zero while none is.
+    groups: Groups
 
     @classmethod
     def of(cls, record: pb.Domain, group: Group = ALONE) -> Domain:
@@ -119,6 +121,7 @@ class Domain:
             frozenset(book.left).difference(clusters),
             record.is_global_domain and is_shared,
             sum(site.version + 1 for site in sites.values()) if is_active else 0,
+            groups_of(record),
         )
 
     def archive_uri(self, kind: Archive) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, cast
 
+from tenuto import auth
 from tenuto.cluster import calls
 from tenuto.cluster.peers import Peers
 from tenuto.core import deadlines, domains, leases, standby
@@ -60,6 +61,7 @@ class Engine:
         self.replicas: Replicas | None = None
         self.store = store
         self.env = env
+        self.verifier = auth.verifier(settings.auth, env) if settings.auth else None
         self.archives = Archives(settings.archives, env)
         self.domains = Domains(store, group, self._announce_domains)
         self.parking = Parking(env)

@@ -192,9 +192,9 @@ class Queries:
             if not is_held(query.key):
                 resolve(query.woken, None)
 
-    def answer(self, number: int, result: pb.WorkflowQueryResult) -> None:
+    def answer(self, key: Key, number: int, result: pb.WorkflowQueryResult) -> None:
         query = self._direct.get(number)
-        if query is None or query.result is not None:
+        if query is None or query.key != key or query.result is not None:
             raise NotFound("The query is no longer waiting for an answer.")
         query.result = result
         resolve(query.woken, None)

@@ -1,8 +1,12 @@
-"""Where the engine may archive, and the bounds on its memory, which tests shrink."""
+"""Where the engine may archive, whom it serves, and the bounds on its memory."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from tenuto.wire.limits import MIB
+
+if TYPE_CHECKING:
+    from tenuto.auth.settings import AuthSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,3 +18,4 @@ class Settings:
     gate_width: int = 128  # The changes in a commit up to which new work is let in.
     gate_queue: int = 8192  # One domain gets half.
     archives: tuple[str, ...] = field(default=(), repr=False)  # URLs or paths.
+    auth: AuthSettings | None = None

@@ -14,6 +14,7 @@ class Code(IntEnum):
     DEADLINE_EXCEEDED = 4
     NOT_FOUND = 5
     ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
     RESOURCE_EXHAUSTED = 8
     FAILED_PRECONDITION = 9
     ABORTED = 10
@@ -86,6 +87,22 @@ class DomainExists(ApiError):
 class CancelAlreadyRequested(ApiError):
     code = Code.ALREADY_EXISTS
     detail_type = pb.CancellationAlreadyRequestedError
+
+
+class AccessDenied(ApiError):
+    """The call's token is missing or not valid, or does not allow it. It has had no effect."""
+
+    code = Code.PERMISSION_DENIED
+
+    MESSAGE = "Request unauthorized."  # All that Cadence says.
+
+    def __init__(self, message: str) -> None:
+        is_whole = message.startswith(self.MESSAGE)
+        super().__init__(message if is_whole else f"{self.MESSAGE} {message}")
+
+
+class BadToken(AccessDenied):
+    """The server does not know who calls. Only HTTP's status tells it from `AccessDenied`."""
 
 
 class LimitExceeded(ApiError):

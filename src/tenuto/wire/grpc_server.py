@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from tenuto.env import MINUTE, Clock
-from tenuto.wire import grpc, http2, limits, link, methods, pb
+from tenuto.wire import claims, grpc, http2, limits, link, methods, pb
 from tenuto.wire.errors import ApiError, BadRequest, ServiceBusy, Unimplemented
 from tenuto.wire.link_server import ServerLink
 from tenuto.wire.service import Caller, Service
@@ -82,6 +82,7 @@ class GrpcServer:
             header("cadence-client-feature-version"),
         )
         caller = Caller("", knows_completed, header("cadence-client-name") != b"uber-java")
+        caller.token = header(claims.HEADER) or b""
         unread = 0
 
         async def answer() -> bytes:

@@ -3,6 +3,7 @@
 A frame is a MessagePack array of calls `[id, path, timeout, request]` or of replies
 `[id, ok, response or google.rpc.Status]`. An empty frame is a ping: HTTP/2 here has no keepalive,
 so each side pings when it has been quiet, and closes when the other has been quiet for too long.
+A call to `TOKEN` has no reply: its request is the token for the calls after it.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ VERSION = "1"
 VERSION_HEADER = "tenuto-link-version"
 ID_HEADER = "tenuto-link-id"
 PEER_HEADER = "tenuto-peer"
+TOKEN = "token"
 CONTENT_TYPE = "application/grpc+msgpack"
 
 TICK = 5 * SECOND

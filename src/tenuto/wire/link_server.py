@@ -64,6 +64,9 @@ class ServerLink:
                 self._outgoing.silent_ticks = 0
                 for frame in deframer.feed(chunk):
                     for call in link.CALLS.decode(frame, "frame"):
+                        if call[1] == link.TOKEN:
+                            self._caller.token = call[3]
+                            continue
                         self._count += 1  # The client's ids are not trusted to be unique.
                         self._calls[self._count] = spawn(self._answer(self._count, *call))
                         if not self._count % _SLICE and len(self._calls) > _SLICE:

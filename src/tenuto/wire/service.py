@@ -1,7 +1,7 @@
 """What a transport needs from the server behind it."""
 
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tenuto.wire.methods import Method
@@ -26,6 +26,12 @@ class Caller:
 
     took_tasks: bool = False
     can_move: bool = False  # Its polls follow their domain to other clusters.
+
+    token: bytes = field(default=b"", repr=False)
+    """The JWT that came with the call, not yet verified. A link's is the last that it sent."""
+
+    is_server: bool = False
+    """Whether the server makes the call for itself, which needs no token."""
 
 
 class Service(Protocol):
