@@ -11,12 +11,12 @@ BLOCK = re.compile(
     r'^```(python|ini|yaml|console)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL
 )
 _VARIES = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|\d{4}-\d\d-\d\dT[\d:]{8}Z| in [\d.]+s")
-_COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+_COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 _DEV_ADDRESS = re.compile(r"127\.0\.0\.1:([789])833")
 
 
 async def _type_in(processes, line, worker):
-    program, *words = shlex.split(line)
+    program, *words = shlex.split(line.replace("\\\n", ""))
     if program == "export":
         processes.env.update(word.split("=", 1) for word in words)
         return ""
@@ -26,6 +26,8 @@ async def _type_in(processes, line, worker):
         await begin[kind](*flags)
         return ""
     command = [sys.executable, *([] if program == "python" else ["-m", program]), *words]
+    if program == "curl":
+        command = ["curl", "--noproxy", "*", *words]
     done = subprocess.run(
         command, cwd=processes.folder, env=processes.env, capture_output=True, text=True, timeout=90
     )
@@ -37,7 +39,9 @@ async def follow(processes, page, worker=None):
     """`worker` takes the place of `tenuto worker`."""
     processes.env.pop("PYTEST_ADDOPTS", None)
     whole = _DEV_ADDRESS.sub(lambda found: processes.addresses[int(found[1]) - 7], page.read_text())
-    whole = whole.replace("8088", str(free_port()))  # The web UI's.
+    whole = whole.replace("8088", web_port := str(free_port()))
+    if "$ curl" in whole:
+        processes.env["TENUTO_UI_PORT"] = web_port
     for language, file, text in BLOCK.findall(whole):
         if language == "yaml" and not file:
             continue

@@ -136,6 +136,7 @@ async def run_node(
             where = listen or Listen(DEFAULT_HOST, 0)
             address = await where.bind(server.listen)
             stack.push_async_callback(server.close)
+        web = await stack.enter_async_context(contextlib.AsyncExitStack())
         stack.callback(engine.parking.close)  # Before that, so that parked calls get their answers.
         if engine.steward and address:
             stack.push_async_callback(engine.steward.leave)
@@ -145,16 +146,19 @@ async def run_node(
         system = System(engine, channel)
         stack.push_async_callback(system.stop)
         system.start()
-        ui_url = await stack.enter_async_context(_serve_ui(ui, channel, env)) if ui else None
+        api = Api(engine) if listen else None
+        ui_url = await web.enter_async_context(_serve_ui(ui, channel, env, api)) if ui else None
         yield Node(engine, channel, address if listen else None, ui_url, system)
 
 
 @contextlib.asynccontextmanager
-async def _serve_ui(ui: Ui, channel: InProcessChannel, env: Env) -> AsyncIterator[str]:
+async def _serve_ui(
+    ui: Ui, channel: InProcessChannel, env: Env, api: Api | None
+) -> AsyncIterator[str]:
     from tenuto.web.server import WebServer  # An embedded engine seldom needs it.
 
     names = (split_address(host)[0] for host in ui.hosts)
-    server = WebServer(channel, env, [ui.listen.host, *names])
+    server = WebServer(channel, env, [ui.listen.host, *names], api)
     try:
         address = await ui.listen.bind(server.listen, " for the web UI")
     except BadAddress:

@@ -1,4 +1,4 @@
-"""Serves the UI over HTTP on the running event loop."""
+"""Serves the UI and the API over HTTP on the running event loop."""
 
 import asyncio
 import contextlib
@@ -11,9 +11,10 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from tenuto.env import Env
-from tenuto.web import routes
+from tenuto.web import routes, yarpc
 from tenuto.web.guards import Guards
 from tenuto.wire.methods import Channel
+from tenuto.wire.service import Service
 
 _CONNECTIONS = 1000
 
@@ -21,9 +22,13 @@ _CONNECTIONS = 1000
 class WebServer:
     """Uvicorn's protocol without its `Server`, which takes the signals and wakes when idle."""
 
-    def __init__(self, channel: Channel, env: Env, hosts: Sequence[str]) -> None:
+    def __init__(
+        self, channel: Channel, env: Env, hosts: Sequence[str], api: Service | None = None
+    ) -> None:
         """`hosts` are the names, besides those of loopback, by which a browser may call it."""
-        self._app = Guards(routes.application(channel, env), hosts)
+        self._pages = routes.application(channel, env)
+        self._api = yarpc.HttpApi(api, env) if api else None
+        self._app = Guards(self._route, hosts)
         self._state = ServerState()
         self._config = uvicorn.Config(
             self._serve,
@@ -43,6 +48,8 @@ class WebServer:
 
     async def close(self) -> None:
         self._listener.close()
+        if self._api:
+            await self._api.finish()
         for connection in list(self._state.connections):
             connection.transport.abort()
         await asyncio.sleep(0)  # The requests learn that nobody waits for them.
@@ -54,6 +61,10 @@ class WebServer:
         protocol = H11Protocol(self._config, self._state, {})
         protocol.access_log = False  # The setting would silence a host application's log too.
         return protocol
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._api if self._api and yarpc.is_call(scope) else self._pages
+        await app(scope, receive, send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         with contextlib.suppress(asyncio.CancelledError):  # Uvicorn would log it as a crash.
