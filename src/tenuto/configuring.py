@@ -62,8 +62,7 @@ def leaves(kind: Any) -> dict[str, kinds.Type]:
                 yield prefix + field.encode_name, inner
 
     top = kinds.type_info(kind)
-    assert isinstance(top, kinds.StructType)
-    return dict(below(top, ""))
+    return dict(below(top, "")) if isinstance(top, kinds.StructType) else {}
 
 
 def variable(key: str) -> str:
@@ -151,7 +150,9 @@ class Layers[T]:
             return None
         if path:
             self._places[key] = self._line(node)
-        if isinstance(node, yaml.MappingNode) and isinstance(kind, _MAPS):
+        if isinstance(kind, _MAPS):
+            if not isinstance(node, yaml.MappingNode):
+                raise self.refusal(key, "It needs keys with values, as in `key: value`.")
             return self._read_map(loader, node, kind, path, dict(under or {}))
         if isinstance(kind, kinds.CollectionType):
             items = node.value if isinstance(node, yaml.SequenceNode) else [node]

@@ -4,7 +4,7 @@ import pytest
 
 from support import decisions as d
 from tenuto.env import SECOND
-from tenuto.wire import limits, pb
+from tenuto.wire import pb
 from tenuto.wire.errors import AlreadyCompleted, CancelAlreadyRequested, LimitExceeded, NotFound
 from tenuto.wire.service import Caller
 from tenuto.wire.values import instant, span
@@ -44,8 +44,8 @@ async def test_a_signal_request_counts_once_across_runs_and_after_the_close(serv
     await server.signal(request_id="0")
 
 
-async def test_signals_are_limited(server, monkeypatch):
-    monkeypatch.setattr(limits, "SIGNALS", 1)
+async def test_signals_are_limited(server):
+    server.tune({"history.maximumSignalsPerExecution": 1})
     await server.start()
     await server.signal()
     with pytest.raises(LimitExceeded, match="continue as new"):

@@ -227,9 +227,9 @@ async def test_legal_inputs_above_the_transaction_limit_end_the_run_once(server)
     assert ended.reason == "TRANSACTION_SIZE_EXCEEDS_LIMIT"
 
 
-@pytest.mark.parametrize(("limit", "value"), [("HISTORY_EVENTS", 6), ("HISTORY_BYTES", 900)])
-async def test_an_overlong_history_fails_the_run(server, monkeypatch, limit, value):
-    monkeypatch.setattr(limits, limit, value)
+@pytest.mark.parametrize(("limit", "value"), [("historyCount", 6), ("historySize", 900)])
+async def test_an_overlong_history_fails_the_run(server, limit, value):
+    server.tune({f"limit.{limit}.error": value})
     await server.start()
     await server.decide(d.marker(details=d.data(bytes(900))), force_create_new_decision_task=True)
     await server.decide(d.marker())

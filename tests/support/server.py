@@ -29,16 +29,16 @@ STARVED = Settings(cache_bytes=0, commit_bytes=1, backlog_page=2, wakeup_page=2,
 class Server:
     domain = "default"
 
-    def __init__(self, settings=None, wrap_store=lambda store: store):
+    def __init__(self, settings=None, wrap_store=lambda store: store, dynamic=None):
         self.env = virtual_env()
         self.clock = self.env.clock
         self.raw = stores.empty_store(self.env)
         self.store = wrap_store(self.raw)
-        self._settings = settings
+        self._settings, self._dynamic = settings, dynamic
         self._running = contextlib.AsyncExitStack()
 
     async def __aenter__(self):
-        node = run_node(self.store, self.env, settings=self._settings)
+        node = run_node(self.store, self.env, settings=self._settings, dynamic=self._dynamic)
         self.node = await self._running.enter_async_context(node)
         self.engine, self.api = self.node.engine, Api(self.node.engine)
         return self
@@ -54,6 +54,9 @@ class Server:
         await self.clock.jump(down_for)
         await self.__aenter__()
         await settle()
+
+    def tune(self, values):
+        self.engine.domains.tuning.adopt(lambda key, _: values.get(key))
 
     async def rows(self, kind):
         return await stores.rows(self.raw, kind)
@@ -168,6 +171,10 @@ class Nodes(Server):
         await self.clock.advance((now - self.clock.time) / SECOND)
         self.engine = self.node.engine
         return self
+
+    def tune(self, values):
+        for each in self.cluster.ports.values():
+            each.api._engine.domains.tuning.adopt(lambda key, _: values.get(key))
 
     @property
     def api(self):

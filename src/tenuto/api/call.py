@@ -8,6 +8,7 @@ from tenuto.core.domains import Domain
 from tenuto.core.rights import Rights
 from tenuto.core.starts import SCHEDULE_PREFIX
 from tenuto.core.tokens import TaskToken
+from tenuto.core.tuning import Limits
 from tenuto.engine.engine import Engine
 from tenuto.engine.runs import Target
 from tenuto.replication.replicator import Replicator
@@ -29,6 +30,10 @@ class Call:
         self.caller = caller
         self.timeout = timeout
         self.rights: Rights | None = None  # Of its token, where one is needed.
+
+    @property
+    def limits(self) -> Limits:
+        return self.engine.domains.tuning.of(self.domain.id, self.domain.name)
 
     @property
     def replicator(self) -> Replicator:

@@ -5,7 +5,7 @@ from tenuto.api.call import Call
 from tenuto.core import checks, completion, decisions
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
-from tenuto.wire import limits, pb
+from tenuto.wire import pb
 from tenuto.wire.messages import DecisionTask
 from tenuto.wire.values import timestamp
 
@@ -76,7 +76,7 @@ async def hold(call: Call, token: bytes) -> bool:
         return asked or bool(run.buffer) or decisions.matching(run, call.token) is None
 
     runs = call.engine.runs
-    await runs.until(call.task(), should_end, min(limits.HISTORY_POLL, call.timeout // 2))
+    await runs.until(call.task(), should_end, min(call.limits.history_poll, call.timeout // 2))
     return await runs.update(call.task(), lambda turn: should_end(turn.run(call.token.run_id)))
 
 

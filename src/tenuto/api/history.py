@@ -21,7 +21,7 @@ _MARGIN = 50 * MILLISECOND
 def _hold(call: Call) -> int:
     if call.timeout < _MARGIN:
         raise DeadlineExceeded("The call's deadline is too near for a long poll.")
-    return min(limits.HISTORY_POLL, call.timeout - _MARGIN)
+    return min(call.limits.history_poll, call.timeout - _MARGIN)
 
 
 def _position(turn: Turn, run_id: str) -> tuple[str, int, bool]:

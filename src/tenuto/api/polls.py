@@ -17,7 +17,7 @@ from tenuto.engine.runs import Target
 from tenuto.engine.task_list import Grant
 from tenuto.env import SECOND
 from tenuto.store.protocol import StoreError
-from tenuto.wire import limits, pb
+from tenuto.wire import pb
 from tenuto.wire.errors import ApiError, BadRequest, Unavailable
 from tenuto.wire.messages import ActivityTask, DecisionTask, Empty, Poll, Question, StopPolling
 from tenuto.wire.methods import Method
@@ -51,7 +51,9 @@ async def _poll[T](
         engine.matching.dismissals,
         engine.env.clock.now(),
     )
-    longest = hold = 0 if call.caller.is_peer else min(limits.TASK_POLL, call.timeout - SECOND)
+    task_type = "0" if kind == "decision" else "1"
+    tuned = engine.domains.tuning.of(call.domain.id, call.domain.name, poll.task_list, task_type)
+    longest = hold = 0 if call.caller.is_peer else min(tuned.task_poll, call.timeout - SECOND)
     while True:
         try:
             found = await matching.poll(

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from tenuto.api import access, peers, regions
+from tenuto.api import access, peers, rates, regions
 from tenuto.api.call import Call, subject_of, workflow_id_of
 from tenuto.api.routes import CLUSTER_ROUTES, PEER_ROUTES, ROUTES, Route
 from tenuto.cluster import calls
@@ -175,6 +175,8 @@ class Api:
                 access.check(rule, route.locate, call, request, rights)
                 if route.parks:
                     access.bound(call, rights)
+            if self._engine.domains.tuning.lookup:
+                rates.admit(route, call, request)
             try:
                 return await _here(route, call, request, size)
             except (DomainNotActive, NotFound) as error:

@@ -6,13 +6,13 @@ from tenuto.core import checks, requests, updates
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
 from tenuto.engine.runs import Target
-from tenuto.wire import limits, pb, reserved
+from tenuto.wire import pb, reserved
 from tenuto.wire.errors import AlreadyCompleted
 from tenuto.wire.messages import Update, UpdateOutcome
 
 
 def _hold(call: Call) -> int:
-    return min(limits.HISTORY_POLL, call.timeout // 2)
+    return min(call.limits.history_poll, call.timeout // 2)
 
 
 def _can_answer(run: Run) -> bool:
@@ -26,7 +26,7 @@ async def update(call: Call, request: Update) -> UpdateOutcome | None:
     name, data = reserved.update_signal(request.id, request.name), pb.Payload(data=request.input)
     checks.name(request.id, "update id")
     checks.length(request.identity, "identity")
-    requests.check_signal(name, data)
+    requests.check_signal(name, data, call.limits)
     execution, key = pb.WorkflowExecution(workflow_id=request.workflow_id), updates.key(request.id)
     runs, current = call.engine.runs, call.run(execution, key)
 

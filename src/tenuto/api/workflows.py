@@ -19,7 +19,7 @@ _HELD_BYTES = 16 * limits.KIB  # A larger request is not kept in memory while it
 
 
 async def _start(call: Call, request: pb.StartWorkflowExecutionRequest) -> str:
-    starts.check(request, call.engine.domains.search_kinds)
+    starts.check(request, call.engine.domains.search_kinds, call.limits)
     checks.uuid(request.request_id, "request id")
     target = Target(call.domain, request.workflow_id, "", start_key(request.request_id))
     if len(call.domain.sites) > 1:
@@ -58,8 +58,8 @@ async def signal_with_start(
     call: Call, request: pb.SignalWithStartWorkflowExecutionRequest
 ) -> pb.SignalWithStartWorkflowExecutionResponse:
     spec = request.start_request
-    starts.check(spec, call.engine.domains.search_kinds)
-    requests.check_signal(request.signal_name, request.signal_input)
+    starts.check(spec, call.engine.domains.search_kinds, call.limits)
+    requests.check_signal(request.signal_name, request.signal_input, call.limits)
     target = Target(call.domain, spec.workflow_id, "", signal_key(spec.request_id))
     if len(call.domain.sites) > 1:
         target.attribute = call.domain.attribute_in(spec.active_cluster_selection_policy)
@@ -89,7 +89,7 @@ async def signal_with_start_async(
 async def signal(
     call: Call, request: pb.SignalWorkflowExecutionRequest
 ) -> pb.SignalWorkflowExecutionResponse:
-    requests.check_signal(request.signal_name, request.signal_input)
+    requests.check_signal(request.signal_name, request.signal_input, call.limits)
     checks.length(request.request_id, "request id")
     checks.length(request.identity, "identity")
     target = call.run(request.workflow_execution, signal_key(request.request_id))

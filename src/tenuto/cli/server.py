@@ -128,6 +128,7 @@ def serve(config: Config, group: Group, on_ready: Callable[[Node], None] = lambd
             Ui(ui_listen, may_move=ui.port is None, hosts=ui.hosts) if ui.enabled else None,
             config.search_index,
             group=group,
+            dynamic=config.dynamic_config,
         )
         async with running.unless(stop, starting) as node:
             running.settle_memory()

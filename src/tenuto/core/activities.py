@@ -134,28 +134,30 @@ def _retried(run: Run, activity: Activity, failure: pb.Failure) -> bool:
     return wait is not None
 
 
-def _oversized(run: Run, activity: Activity, data: bytes, reason: str, identity: str) -> bool:
+def _oversized(
+    run: Run, activity: Activity, data: bytes, reason: str, identity: str, most: int
+) -> bool:
     """Fail the activity if what it reports is too large to record."""
-    if len(data) <= limits.PAYLOAD_BYTES:
+    if len(data) <= most:
         return False
-    fail(run, activity, pb.Failure(reason=reason, details=data[: limits.PAYLOAD_BYTES]), identity)
+    fail(run, activity, pb.Failure(reason=reason, details=data[:most]), identity, most)
     return True
 
 
-def complete(run: Run, activity: Activity, result: pb.Payload | None, identity: str) -> None:
+def complete(
+    run: Run, activity: Activity, result: pb.Payload | None, identity: str, most: int
+) -> None:
     events.admit(run)
     data = result.data if result else b""
-    if not _oversized(run, activity, data, "COMPLETE_RESULT_EXCEEDS_LIMIT", identity):
+    if not _oversized(run, activity, data, "COMPLETE_RESULT_EXCEEDS_LIMIT", identity, most):
         outcome = pb.ActivityTaskCompletedEventAttributes(result=result, identity=identity)
         _close(run, activity, outcome)
 
 
-def fail(run: Run, activity: Activity, failure: pb.Failure, identity: str) -> None:
+def fail(run: Run, activity: Activity, failure: pb.Failure, identity: str, most: int) -> None:
     events.admit(run)
-    data = (
-        failure.reason.encode() if len(failure.reason) > limits.PAYLOAD_BYTES else failure.details
-    )
-    if _oversized(run, activity, data, "FAILURE_DETAILS_EXCEEDS_LIMIT", identity):
+    data = failure.reason.encode() if len(failure.reason) > most else failure.details
+    if _oversized(run, activity, data, "FAILURE_DETAILS_EXCEEDS_LIMIT", identity, most):
         return
     if not _retried(run, activity, failure):
         outcome = pb.ActivityTaskFailedEventAttributes(failure=failure, identity=identity)
@@ -174,19 +176,23 @@ def canceled(
     )
 
 
-def confirm_cancel(run: Run, activity: Activity, details: pb.Payload | None, identity: str) -> None:
+def confirm_cancel(
+    run: Run, activity: Activity, details: pb.Payload | None, identity: str, most: int
+) -> None:
     if not activity.cancel_requested_id:
         raise Internal(f"Activity {activity.activity_id!r} was not asked to cancel.")
     events.admit(run)
     data = details.data if details else b""
-    if not _oversized(run, activity, data, "CANCEL_DETAILS_EXCEEDS_LIMIT", identity):
+    if not _oversized(run, activity, data, "CANCEL_DETAILS_EXCEEDS_LIMIT", identity, most):
         _close(run, activity, canceled(activity, details, identity))
 
 
-def heartbeat(run: Run, activity: Activity, details: pb.Payload | None, identity: str) -> bool:
+def heartbeat(
+    run: Run, activity: Activity, details: pb.Payload | None, identity: str, most: int
+) -> bool:
     """Says whether the activity should stop."""
     data = details.data if details else None
-    if _oversized(run, activity, data or b"", "HEARTBEAT_EXCEEDS_LIMIT", identity):
+    if _oversized(run, activity, data or b"", "HEARTBEAT_EXCEEDS_LIMIT", identity, most):
         return True
     activity.heartbeat_at = run.now
     run.set_part(heartbeat_part(activity), data)

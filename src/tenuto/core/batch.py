@@ -10,6 +10,7 @@ from tenuto.core import carrying, checks, requests, search_attributes, terms
 from tenuto.core.rights import Level, Rights
 from tenuto.core.run import Run
 from tenuto.core.state import Activity
+from tenuto.core.tuning import Limits
 from tenuto.core.workflow import Turn
 from tenuto.wire import pb, reserved
 from tenuto.wire.errors import BadRequest, Internal, NotFound
@@ -108,7 +109,7 @@ class _Checker:
         checks.name(activity_id, "activity id")
         if a.domain:
             self.domain(a.domain)
-        _payloads(a, a.input, "activity's input")
+        _payloads(a, a.input, "activity's input", self.turn.limits)
         event = terms.scheduled(a, facts.task_list, facts.execution_timeout)
         if self.activities.get(activity_id, activity_id in self.run.activity_ids):
             raise Rejected(
@@ -143,12 +144,14 @@ class _Checker:
 
     def record_marker(self, a: pb.RecordMarkerDecisionAttributes) -> None:
         checks.name(a.marker_name, "marker name")
-        _payloads(a, a.details, "marker")
+        _payloads(a, a.details, "marker", self.turn.limits)
 
     def upsert(self, a: pb.UpsertWorkflowSearchAttributesDecisionAttributes) -> None:
         if not a.search_attributes.indexed_fields:
             raise BadRequest("The upsert has no search attributes.")
-        search_attributes.check(a.search_attributes, self.turn.catalog.search_kinds)
+        search_attributes.check(
+            a.search_attributes, self.turn.catalog.search_kinds, self.turn.limits
+        )
 
     def cancel_external(self, a: Any) -> None:
         checks.execution(a.workflow_execution)
@@ -157,13 +160,13 @@ class _Checker:
 
     def signal_external(self, a: pb.SignalExternalWorkflowExecutionDecisionAttributes) -> None:
         self.cancel_external(a)
-        requests.check_signal(a.signal_name, a.input)
+        requests.check_signal(a.signal_name, a.input, self.turn.limits)
 
     def new_run(self, a: Any) -> None:
         facts = self.run.facts
         checks.name(a.workflow_type.name, "workflow type")
         checks.inherited_task_list(a.task_list, facts.task_list)
-        checks.new_run(a, self.turn.catalog.search_kinds)
+        checks.new_run(a, self.turn.catalog.search_kinds, self.turn.limits)
         if span(a.execution_start_to_close_timeout) <= 0:
             a.execution_start_to_close_timeout.CopyFrom(duration(facts.execution_timeout))
         if span(a.task_start_to_close_timeout) <= 0:
@@ -199,20 +202,24 @@ class _Checker:
             a.header.fields[reserved.CARRIED_SIGNALS].CopyFrom(held)
 
     def complete(self, a: pb.CompleteWorkflowExecutionDecisionAttributes) -> None:
-        checks.size(len(a.result.data), "workflow's result")
+        checks.size(len(a.result.data), "workflow's result", self.turn.limits)
 
     def fail(self, a: pb.FailWorkflowExecutionDecisionAttributes) -> None:
         if not a.HasField("failure"):
             raise BadRequest("The decision to fail has no failure.")
         checks.failure(a.failure)
-        checks.size(max(len(a.failure.reason), len(a.failure.details)), "workflow's failure")
+        checks.size(
+            max(len(a.failure.reason), len(a.failure.details)),
+            "workflow's failure",
+            self.turn.limits,
+        )
 
     def cancel(self, a: pb.CancelWorkflowExecutionDecisionAttributes) -> None:
-        checks.size(len(a.details.data), "cancellation's details")
+        checks.size(len(a.details.data), "cancellation's details", self.turn.limits)
 
 
-def _payloads(a: Any, data: pb.Payload, what: str) -> None:
-    checks.size(len(data.data), what)
+def _payloads(a: Any, data: pb.Payload, what: str, tuned: Limits) -> None:
+    checks.size(len(data.data), what, tuned)
     if a.HasField("header"):
         checks.size(a.header.ByteSize(), "header")
 

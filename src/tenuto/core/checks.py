@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from tenuto.core import cron, retry, search_attributes
+from tenuto.core.tuning import DEFAULTS, Limits
 from tenuto.search.attributes import Kinds
 from tenuto.wire import lanes, limits, pb
 from tenuto.wire.errors import BadRequest
@@ -58,10 +59,10 @@ def execution(value: pb.WorkflowExecution) -> None:
         uuid(value.run_id, "run id")
 
 
-def size(count: int, what: str) -> None:
-    if count > limits.PAYLOAD_BYTES:
+def size(count: int, what: str, tuned: Limits = DEFAULTS) -> None:
+    if count > tuned.payload_bytes:
         raise Oversized(
-            f"The {what} takes {count} bytes, above the limit of {limits.PAYLOAD_BYTES}."
+            f"The {what} takes {count} bytes, above the limit of {tuned.payload_bytes}."
         )
 
 
@@ -80,10 +81,13 @@ def new_run(
     | pb.StartChildWorkflowExecutionDecisionAttributes
     | pb.ContinueAsNewWorkflowExecutionDecisionAttributes,
     kinds: Kinds,
+    tuned: Limits,
 ) -> None:
     """What every way of starting a run has in common."""
     has = spec.HasField
-    size(len(spec.input.data) + (spec.memo.ByteSize() if has("memo") else 0), "input and memo")
+    size(
+        len(spec.input.data) + (spec.memo.ByteSize() if has("memo") else 0), "input and memo", tuned
+    )
     if has("header"):
         size(spec.header.ByteSize(), "header")
         if lanes.HEADER in spec.header.fields:
@@ -100,4 +104,4 @@ def new_run(
     if spec.cron_overlap_policy:
         enum(spec.cron_overlap_policy, pb.CronOverlapPolicy, "cron overlap policy")
     if has("search_attributes"):
-        search_attributes.check(spec.search_attributes, kinds)
+        search_attributes.check(spec.search_attributes, kinds, tuned)

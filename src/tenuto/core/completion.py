@@ -13,7 +13,7 @@ from tenuto.core.state import Activity, Decision
 from tenuto.core.tokens import TaskToken
 from tenuto.core.workflow import Turn
 from tenuto.env import SECOND
-from tenuto.wire import limits, pb
+from tenuto.wire import pb
 from tenuto.wire.errors import CloseRefused, DecisionRejected, NotFound
 from tenuto.wire.messages import ActivityTask, Record
 from tenuto.wire.values import optional, recast, span
@@ -53,7 +53,7 @@ def complete(
 ) -> Completed:
     run, decision = decisions.claim(turn, token)
     is_heartbeat = request.force_create_new_decision_task and not request.decisions
-    if is_heartbeat and run.now > decision.first_scheduled_at + limits.DECISION_HEARTBEATS:
+    if is_heartbeat and run.now > decision.first_scheduled_at + turn.limits.decision_heartbeats:
         decisions.time_out(turn, run, decision)
         raise NotFound("The decision task has only sent heartbeats for too long.")
 
@@ -103,22 +103,23 @@ def _accept(
             pb.DECISION_TASK_FAILED_CAUSE_BAD_BINARY,
             f"The binary {request.binary_checksum!r} is marked as bad.",
         )
+    tuned = turn.limits
     if (
-        run.facts.next_event_id > limits.HISTORY_EVENTS
-        or run.live.history_bytes > limits.HISTORY_BYTES
+        run.facts.next_event_id > tuned.history_events
+        or run.live.history_bytes > tuned.history_bytes
     ):
         why = (
-            f"The history is above {limits.HISTORY_EVENTS} events or {limits.HISTORY_BYTES} bytes. "
+            f"The history is above {tuned.history_events} events or {tuned.history_bytes} bytes. "
             "A workflow has to continue as new before that."
         )
         _fail_run(turn, run, decision, request, "HISTORY_EXCEEDS_LIMIT", why)
         return {}
     accepted = batch.check(turn, run, request.decisions, rights)
     size = request.ByteSize()
-    if size > limits.TRANSACTION_BYTES:  # Answers to queries are not stored, so they do not count.
+    if size > tuned.transaction_bytes:  # Answers to queries are not stored, so they do not count.
         size = sum(each.ByteSize() for each in request.decisions)
-    if size > limits.TRANSACTION_BYTES:
-        why = f"The decisions take {size} bytes, above the limit of {limits.TRANSACTION_BYTES}."
+    if size > tuned.transaction_bytes:
+        why = f"The decisions take {size} bytes, above the limit of {tuned.transaction_bytes}."
         closing.terminate(
             turn, run, "TRANSACTION_SIZE_EXCEEDS_LIMIT", pb.Payload(data=why.encode())
         )

@@ -2,15 +2,16 @@
 
 from tenuto.core import berths, checks, closing, decisions, events, runs
 from tenuto.core.run import Run
+from tenuto.core.tuning import DEFAULTS, Limits
 from tenuto.core.workflow import Turn, cancel_key, signal_key
-from tenuto.wire import limits, pb
+from tenuto.wire import pb
 from tenuto.wire.errors import CancelAlreadyRequested, LimitExceeded, NotFound
 from tenuto.wire.values import payload
 
 
-def check_signal(name: str, data: pb.Payload) -> None:
+def check_signal(name: str, data: pb.Payload, tuned: Limits = DEFAULTS) -> None:
     checks.name(name, "signal name")
-    checks.size(len(data.data), "signal's input")
+    checks.size(len(data.data), "signal's input", tuned)
 
 
 def signal(turn: Turn, run_id: str, event: pb.WorkflowExecutionSignaledEventAttributes) -> None:
@@ -18,9 +19,9 @@ def signal(turn: Turn, run_id: str, event: pb.WorkflowExecutionSignaledEventAttr
     if turn.workflow.seen(key):
         return
     run = turn.open_run(run_id)
-    if run.facts.signals >= limits.SIGNALS:
+    if run.facts.signals >= (most := turn.limits.signals) > 0:
         raise LimitExceeded(
-            f"Run {run.run_id} has had its {limits.SIGNALS} signals. It has to continue as new."
+            f"Run {run.run_id} has had its {most} signals. It has to continue as new."
         )
     if run.live.closing and run.in_flight:
         # Without a pause, a steady stream of signals would keep the run from ever closing.

@@ -43,8 +43,8 @@ def _check(turn: Turn, told: Settings) -> None:
         raise BadRequest(
             f"Workflow ids that start with {starts.SCHEDULE_PREFIX} are for schedules."
         )
-    starts.check(firing.start_request(told, name), turn.catalog.search_kinds)
-    search_attributes.check(told.search_attributes, turn.catalog.search_kinds)
+    starts.check(firing.start_request(told, name), turn.catalog.search_kinds, turn.limits)
+    search_attributes.check(told.search_attributes, turn.catalog.search_kinds, turn.limits)
     checks.size(told.memo.ByteSize(), "memo")
     for given in (told.search_attributes, told.action.start_workflow.search_attributes):
         if any(key.startswith("CadenceSchedule") for key in given.indexed_fields):

@@ -6,6 +6,7 @@ import msgspec
 
 from tenuto.core import troubles
 from tenuto.core.run import RESET_POINTS, SEARCH_ATTRIBUTES, Run
+from tenuto.core.tuning import Limits
 from tenuto.search import attributes
 from tenuto.search.attributes import Kinds
 from tenuto.wire import attention, limits, pb
@@ -13,12 +14,12 @@ from tenuto.wire.errors import BadRequest
 from tenuto.wire.values import timestamp
 
 
-def check(given: pb.SearchAttributes, kinds: Kinds) -> None:
+def check(given: pb.SearchAttributes, kinds: Kinds, tuned: Limits) -> None:
     fields = given.indexed_fields
-    if len(fields) > limits.SEARCH_KEYS:
-        raise BadRequest(f"A run may have at most {limits.SEARCH_KEYS} search attributes.")
-    if sum(len(key) + len(value.data) for key, value in fields.items()) > limits.SEARCH_BYTES:
-        raise BadRequest(f"The search attributes are above {limits.SEARCH_BYTES} bytes in all.")
+    if len(fields) > tuned.search_keys:
+        raise BadRequest(f"A run may have at most {tuned.search_keys} search attributes.")
+    if sum(len(key) + len(value.data) for key, value in fields.items()) > tuned.search_bytes:
+        raise BadRequest(f"The search attributes are above {tuned.search_bytes} bytes in all.")
     for key, value in fields.items():
         if key in attributes.SYSTEM or key == attention.ATTRIBUTE:
             raise BadRequest(f"The server sets the search attribute {key}.")
@@ -27,8 +28,8 @@ def check(given: pb.SearchAttributes, kinds: Kinds) -> None:
                 f"There is no search attribute {key!r}. "
                 "Add it: tenuto admin cluster add-search-attr"
             )
-        if len(value.data) > limits.SEARCH_VALUE_BYTES:
-            raise BadRequest(f"Search attribute {key} is above {limits.SEARCH_VALUE_BYTES} bytes.")
+        if len(value.data) > tuned.search_value_bytes:
+            raise BadRequest(f"Search attribute {key} is above {tuned.search_value_bytes} bytes.")
         try:
             attributes.values(kinds[key], value.data)
         except ValueError as error:

@@ -3,6 +3,7 @@
 from tenuto.core import berths, checks, closing, cron, requests, runs
 from tenuto.core.run import Run
 from tenuto.core.runs import Started
+from tenuto.core.tuning import Limits
 from tenuto.core.workflow import Turn, signal_key, start_key
 from tenuto.search.attributes import Kinds
 from tenuto.wire import pb
@@ -12,7 +13,7 @@ from tenuto.wire.values import FOREVER, duration, instant, optional, recast, spa
 SCHEDULE_PREFIX = "cadence-scheduler:"
 
 
-def check(request: pb.StartWorkflowExecutionRequest, kinds: Kinds) -> None:
+def check(request: pb.StartWorkflowExecutionRequest, kinds: Kinds, tuned: Limits) -> None:
     checks.workflow_id(request.workflow_id)
     checks.name(request.workflow_type.name, "workflow type")
     checks.task_list(request.task_list.name)
@@ -25,7 +26,7 @@ def check(request: pb.StartWorkflowExecutionRequest, kinds: Kinds) -> None:
     if span(request.delay_start) < 0 or span(request.jitter_start) < 0:
         raise BadRequest("The start's delay and jitter must not be negative.")
     checks.enum(request.workflow_id_reuse_policy, pb.WorkflowIdReusePolicy, "id reuse policy")
-    checks.new_run(request, kinds)
+    checks.new_run(request, kinds, tuned)
 
 
 def start(turn: Turn, request: pb.StartWorkflowExecutionRequest) -> str:

@@ -11,6 +11,7 @@ from tenuto.core.domains import Domain
 from tenuto.core.placement import Site
 from tenuto.core.run import Run
 from tenuto.core.state import WorkflowRecord
+from tenuto.core.tuning import Limits, Tuning
 from tenuto.env import Env
 from tenuto.search.attributes import Kinds
 from tenuto.wire.errors import AlreadyCompleted, DomainNotActive, NotFound, not_active
@@ -114,6 +115,7 @@ class Catalog(Protocol):
     """What the whole cluster shares."""
 
     search_kinds: Kinds
+    tuning: Tuning
     rebuilt: dict[str, int]
     """For each replicated domain, its `versions` when its lanes last had all their runs."""
 
@@ -139,6 +141,10 @@ class Turn:
         self.lapsed: tuple[str, ...] = ()  # The links whose leases it found to have run out.
         self.version = domain.version
         self.active_in: Site | None = None  # Unless that is here. Then the turn may only read.
+
+    @property
+    def limits(self) -> Limits:
+        return self.catalog.tuning.of(self.domain.id, self.domain.name)
 
     def not_active(self) -> DomainNotActive:
         site = self.active_in or self.domain.sites[""]

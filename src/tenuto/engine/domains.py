@@ -12,6 +12,7 @@ from tenuto.core import builtin, search_attributes
 from tenuto.core.domains import Domain, built_in
 from tenuto.core.group import Group
 from tenuto.core.placement import revised
+from tenuto.core.tuning import Tuning
 from tenuto.search.attributes import DEFAULTS, Kind, Kinds
 from tenuto.store.protocol import DomainRow, Store, StoreError
 from tenuto.wire import pb
@@ -24,6 +25,7 @@ class Domains:
         self._by_name = {name: Domain.of(built_in(name, group), group) for name in builtin.IDS}
         self.by_id = {domain.id: domain for domain in self._by_name.values()}
         self.search_kinds: Kinds = DEFAULTS
+        self.tuning = Tuning(group.here)
         self.rebuilt: dict[str, int] = {}
         self.changes = 0
         self.on_change: list[Callable[[], None]] = []

@@ -31,6 +31,7 @@ from tenuto.engine.runs import Runs, Target
 from tenuto.engine.scouts import Scouts
 from tenuto.engine.settings import Settings
 from tenuto.engine.steward import Steward
+from tenuto.engine.task_list import Rate
 from tenuto.engine.wakeups import Wakeups
 from tenuto.env import SECOND, Env
 from tenuto.store.protocol import PutRun, Store, StoreError, Wake, Write, shard_of
@@ -84,6 +85,7 @@ class Engine:
 
         self.open_bytes = Shares(limits.OPEN_BYTES)  # By domain.
         self.open_bytes_of = Counter[tuple[str, str]]()  # By workflow.
+        self.rates: dict[tuple[str, str], Rate] = {}  # By domain and kind of call.
         self.queries = Queries(env, self.runs, self.matching, self.parking)
         self.resets = Resets(env, self.runs, self.domains, self.spawn)
         self._wakeups = Wakeups(

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from tenuto.configuring import BadSetting, Layers, Section
+from tenuto.node.dynamic.section import DynamicConfig
 from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_STORE
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -39,6 +40,7 @@ class Config(Section, frozen=True):
     cluster: str = ""
     ui: WebUi = WebUi()
     log: Log = Log()
+    dynamic_config: DynamicConfig = DynamicConfig()
 
 
 def gather(

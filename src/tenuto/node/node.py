@@ -6,6 +6,7 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from tenuto.api.service import Api, InProcessChannel, OnlyPeers
 from tenuto.core.group import ALONE, Group
@@ -23,6 +24,9 @@ from tenuto.wire.address import DEFAULT_HOST, BadAddress, split_address
 from tenuto.wire.grpc_server import GrpcServer
 from tenuto.wire.link_client import Dial
 from tenuto.wire.service import Service
+
+if TYPE_CHECKING:
+    from tenuto.node.dynamic.section import DynamicConfig
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +109,7 @@ async def run_node(
     search_index: str | None = None,
     network: Network | None = None,
     group: Group = ALONE,
+    dynamic: DynamicConfig | None = None,
 ) -> AsyncIterator[Node]:
     """Serve for the length of the block. A store given by its URL is opened and closed here."""
     network = network or Network()
@@ -127,7 +132,15 @@ async def run_node(
         await identity.check(store, group)
         if replicator:
             await replicator.greet()
+        watcher = None
+        if dynamic and (dynamic.file or dynamic.unleash):
+            from tenuto.node.dynamic.watching import Watcher
+
+            watcher = Watcher(engine, dynamic)
+            await stack.enter_async_context(watcher.loaded())
         await engine.start()
+        if watcher:
+            engine.spawn(watcher.run())
         if replicator:
             replicator.start()
         channel, address = InProcessChannel(engine), None

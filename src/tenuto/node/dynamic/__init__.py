@@ -1,0 +1,1 @@
+"""Dynamic configuration: the sources of the limits that change while a server runs."""
