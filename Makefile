@@ -104,6 +104,8 @@ client-tools: chromium
 	@command -v npm >/dev/null || $(call CONDA,node,'nodejs>=26')
 	@command -v azurite-blob >/dev/null || npm install --prefix .tools/azurite --ignore-scripts \
 		--no-audit --no-fund --no-package-lock --loglevel=error azurite@3.38.0
+	@test -d .tools/unleash/node_modules/unleash-server || npm install --prefix .tools/unleash \
+		--ignore-scripts --no-audit --no-fund --no-package-lock --loglevel=error unleash-server@8.2.0
 
 .tools/postgresql:
 	$(call CONDA,postgresql,'postgresql>=16')

@@ -20,7 +20,7 @@ TOOLS = Path(__file__).parents[2] / ".tools"
 FOLDERS = ["minio/bin", "node/bin", "azurite/node_modules/.bin"]
 PATH = os.pathsep.join([*(str(TOOLS / folder) for folder in FOLDERS), *os.get_exec_path()])
 BUCKET = "payloads"
-START_SECONDS = 60
+START_SECONDS = 180
 
 
 @contextlib.contextmanager
