@@ -5,6 +5,7 @@ import urllib.parse
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 7833
+TCHANNEL_OFFSET = 100  # Above the gRPC port, as Cadence has it.
 DEFAULT_ADDRESS = f"{DEFAULT_HOST}:{DEFAULT_PORT}"
 
 

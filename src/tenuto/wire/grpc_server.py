@@ -2,41 +2,21 @@
 
 import asyncio
 import contextlib
-import functools
 from collections.abc import Awaitable, Hashable
 from typing import Any
 
-from google.protobuf import json_format
-
 from tenuto.env import MINUTE, Clock
-from tenuto.wire import grpc, http2, limits, link, methods, pb
-from tenuto.wire.errors import ApiError, BadRequest, ServiceBusy, Unimplemented
+from tenuto.wire import grpc, http2, limits, link, methods, unary
+from tenuto.wire.errors import ApiError, BadRequest, Unimplemented
 from tenuto.wire.link_server import ServerLink
-from tenuto.wire.service import Caller, Service
+from tenuto.wire.service import Service
 from tenuto.wire.shares import Shares
 
 _NO_DEADLINE = 2 * MINUTE  # Longer than any call is held.
-_GRACE_SECONDS = 5
-_SMALL_REPLY = 4 * limits.KIB  # The bound on a connection's streams covers these.
-_UNREAD_SECONDS = 120
 
 _CONTENT_TYPE = {"content-type": "application/grpc"}
 _HEADERS = http2.headers(_CONTENT_TYPE)
 _OK = http2.headers({"grpc-status": "0"})
-
-_KNOWS_COMPLETED_SINCE = {b"uber-go": (1, 7), b"uber-java": (1, 4), b"cli": (1, 7)}
-
-
-@functools.lru_cache(maxsize=64)
-def _knows_completed(flags: bytes | None, client: bytes | None, version: bytes | None) -> bool:
-    if not (flags and version and client in _KNOWS_COMPLETED_SINCE):
-        return False
-    try:
-        parsed = json_format.Parse(flags, pb.FeatureFlags(), ignore_unknown_fields=True)
-        recent = tuple(map(int, version.split(b"."))) >= _KNOWS_COMPLETED_SINCE[client]
-    except json_format.ParseError, ValueError:
-        return False
-    return recent and parsed.workflow_execution_already_completed_error_enabled
 
 
 class GrpcServer:
@@ -54,7 +34,7 @@ class GrpcServer:
         """Answer the calls that are open, and take no more."""
         for open_link in self._links:
             open_link.finish()
-        await self._listener.close(_GRACE_SECONDS)
+        await self._listener.close(unary.GRACE_SECONDS)
 
     async def _handle(self, request: http2.Request, connection: Hashable) -> None:
         content_type = request.headers.get("content-type", b"")
@@ -76,13 +56,7 @@ class GrpcServer:
         data = await _only_message(request)
         message, size = method.request.decode(data, "request"), len(data)
         del data
-        knows_completed = _knows_completed(
-            header("cadence-client-feature-flags"),
-            header("cadence-client-name"),
-            header("cadence-client-feature-version"),
-        )
-        caller = Caller("", knows_completed, header("cadence-client-name") != b"uber-java")
-        unread = 0
+        caller, unread = unary.caller(header), 0
 
         async def answer() -> bytes:
             """One step from response to charge, so that a crowd of them is never in memory."""
@@ -90,10 +64,10 @@ class GrpcServer:
             reply = method.response.encode(
                 await self._service.serve(path, message, caller, timeout, size)
             )
-            if len(reply) >= _SMALL_REPLY:
+            if len(reply) >= unary.SMALL_REPLY:
                 if not self._unread.take(connection, len(reply)):
                     del reply  # The error keeps this frame.
-                    raise ServiceBusy("This connection has too many replies that it has not read.")
+                    raise unary.too_much_unread()
                 unread = len(reply)
             return grpc.frame(reply)
 
@@ -101,7 +75,9 @@ class GrpcServer:
             body = await (
                 _while_wanted(answer(), request) if self._service.parks(path) else answer()
             )
-            async with asyncio.timeout(_UNREAD_SECONDS) if unread else contextlib.nullcontext():
+            async with (
+                asyncio.timeout(unary.UNREAD_SECONDS) if unread else contextlib.nullcontext()
+            ):
                 await request.respond(200, headers=_HEADERS, body=body, trailers=_OK)
         finally:
             if unread:

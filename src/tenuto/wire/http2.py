@@ -9,7 +9,7 @@ import httpunk
 from httpunk.asyncio import H2ClientProtocol, H2ServerProtocol, ServerConnections
 from httpunk.h2.server import SendStream, ServerRequest
 
-from tenuto.wire.limits import MIB
+from tenuto.wire.limits import HEADER_BYTES, MIB, OPEN_CALLS
 
 Request = ServerRequest
 Sender = SendStream
@@ -18,8 +18,11 @@ headers: Callable[..., httpunk.HeaderMap] = httpunk.HeaderMap
 BROKEN = (httpunk.HTTPunkError, OSError)
 """What reading or writing raises once the peer has gone."""
 
+FOREIGN = httpunk.H2ProtocolError
+"""One of those, from a peer that does not speak HTTP/2."""
+
 # Every parked poll is an open stream, and a worker that stops resets all of its own at once.
-_STREAMS = 20_000
+_STREAMS = OPEN_CALLS
 # A stream that is not being read must leave the connection room for its neighbours.
 _STREAM_WINDOW = 4 * MIB
 _CONNECTION_WINDOW = 64 * MIB
@@ -44,7 +47,7 @@ class Listener:
                     initial_connection_window_size=_CONNECTION_WINDOW,
                     data_frame_budget=_FRAME_BUDGET,
                     max_frame_size=_FRAME_BYTES,
-                    max_header_list_size=64 * 1024,
+                    max_header_list_size=HEADER_BYTES,
                     auto_date_header=False,
                 )
 

@@ -6,6 +6,7 @@ KIB = 1024
 MIB = 1024 * KIB
 
 MESSAGE_BYTES = 64 * MIB  # What Go and cadence-web accept.
+HEADER_BYTES = 64 * KIB  # Of a call's metadata.
 PAYLOAD_BYTES = 2 * MIB
 BLOB_BYTES = 1024 * MIB  # A worker holds a payload in memory, a few times over.
 BLOB_CHUNK_BYTES = 1 * MIB
@@ -16,6 +17,8 @@ TRANSACTION_BYTES = 14 * MIB
 GATE_WAIT = 2 * SECOND  # Below Java's 3 s deadline.
 OPEN_BYTES = 160 * MIB  # Of the new work that is being served. One domain gets half.
 PARKED_CALLS = 60_000  # Likewise.
+OPEN_CALLS = 20_000  # Unary ones, on one connection.
+ARRIVING_BYTES = 160 * MIB  # Of TChannel's unfinished calls. One connection gets half.
 UNREAD_UNARY_BYTES = 160 * MIB  # Of replies. One connection gets half, which fits any message.
 UNREAD_BYTES = 16 * MIB  # Of a link's replies, before its calls wait.
 
