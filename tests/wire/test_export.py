@@ -7,6 +7,7 @@ import math
 import pytest
 from google.protobuf import json_format
 
+from support.samples import filled
 from tenuto.wire import export, pb
 
 KINDS = list(pb.HistoryEvent.DESCRIPTOR.oneofs_by_name["attributes"].fields)
@@ -20,30 +21,6 @@ NO_COUNTERPART = {
     "decision_task_failed_event_attributes": "failure",
     "child_workflow_execution_failed_event_attributes": "failure",
 }
-
-
-def sample(field, numbers, turn):
-    """A value unlike any other field's. `turn` picks among an enum's values."""
-    number, kind = next(numbers), field.message_type
-    if field.enum_type:
-        return 1 + turn % (len(field.enum_type.values) - 1)
-    if kind is None:
-        return {
-            field.TYPE_STRING: f"é{number}",
-            field.TYPE_BYTES: b"\xff\xfe%d" % number,
-            field.TYPE_BOOL: True,
-            field.TYPE_DOUBLE: number + 0.5,
-        }.get(field.type, number)
-    if kind.name == "Duration":
-        return {"seconds": number}
-    return {inner.name: filled(inner, numbers, turn) for inner in kind.fields}
-
-
-def filled(field, numbers, turn):
-    value = sample(field, numbers, turn)
-    if field.message_type and field.message_type.GetOptions().map_entry:
-        return {value["key"]: value["value"]}
-    return [value, sample(field, numbers, turn)] if field.is_repeated else value
 
 
 def full_events(kind):

@@ -1,9 +1,14 @@
 """`tenuto admin`. Where Cadence reads its database, these commands call the API."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from tenuto.cli import database, dead_letters, domain, flags, output, tasklist, values, workflow
 from tenuto.cli.session import Session
+
+if TYPE_CHECKING:
+    from tenuto.wire import pb
 
 
 @click.group("admin/adm", cls=flags.Group)
@@ -34,7 +39,7 @@ cluster.lacks(
 @click.option("--search_attr_type", "kind", type=values.ATTRIBUTE_TYPE, required=True)
 @flags.refused("--security_token", "--st", reason="This server has no authentication.")
 @click.pass_obj
-def add_search_attribute(session: Session, name: str, kind: int) -> None:
+def add_search_attribute(session: Session, name: str, kind: pb.IndexedValueType) -> None:
     """Add a search attribute. Its type cannot be changed afterwards."""
     from tenuto.wire import admin as messages
 

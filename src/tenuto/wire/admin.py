@@ -1,16 +1,17 @@
 """The few calls of `uber.cadence.admin.v1` that we serve.
 
-Only the fields that we read or write are declared. An enum is an integer.
+Only the fields that we read or write are declared.
 """
 
 from google.protobuf.message import Message
 
-from tenuto.wire.declaring import Map, Part, PartMap, Parts, Record, at, int32, realize
+from tenuto.wire.declaring import Map, Part, PartMap, Parts, Record, at, realize
 from tenuto.wire.methods import Method, codec
+from tenuto.wire.pb import IndexedValueType
 
 
 class AddSearchAttributeRequest(Record):
-    search_attribute: Map[str, int32] = at(1)
+    search_attribute: Map[str, IndexedValueType] = at(1)
 
 
 class AddSearchAttributeResponse(Record): ...
@@ -48,10 +49,10 @@ class DescribeClusterResponse(Record):
 realize(globals())
 
 
-def _method[Q: Message, R: Message](request: type[Q], response: type[R]) -> Method[Q, R]:
+def method[Q: Message, R: Message](request: type[Q], response: type[R]) -> Method[Q, R]:
     name = request.DESCRIPTOR.name.removesuffix("Request")
     return Method(f"/uber.cadence.admin.v1.AdminAPI/{name}", codec(request), codec(response))
 
 
-ADD_SEARCH_ATTRIBUTE = _method(AddSearchAttributeRequest, AddSearchAttributeResponse)
-DESCRIBE_CLUSTER = _method(DescribeClusterRequest, DescribeClusterResponse)
+ADD_SEARCH_ATTRIBUTE = method(AddSearchAttributeRequest, AddSearchAttributeResponse)
+DESCRIBE_CLUSTER = method(DescribeClusterRequest, DescribeClusterResponse)

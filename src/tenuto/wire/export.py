@@ -5,20 +5,20 @@ durations in whole seconds, so a shorter one comes back rounded up.
 """
 
 import base64
+import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tenuto.wire import pb
-from tenuto.wire.thrift_shape import expect, from_thrift, to_thrift
+from tenuto.wire.thrift import shape
+from tenuto.wire.thrift.shape import expect
+from tenuto.wire.thrift.tables import twin
 
-_SUFFIX = "EventAttributes"
-_ATTRIBUTES: dict[str, str] = {
-    field.message_type.name.removesuffix(_SUFFIX): field.json_name
-    for field in pb.HistoryEvent.DESCRIPTOR.fields
-    if field.message_type and field.containing_oneof
-}
-_TYPES = {key: kind for kind, key in _ATTRIBUTES.items()}
+# Cadence's CLI writes the server's own types, which stray from the IDL. These are only read.
+_ALIASES = {"firstScheduleTimeNano": "firstScheduledTimeNano", "PartitionConfig": "partitionConfig"}
+_PROTO_JSON_KEYS = ("eventTime", "event_time", "event_id")
+_EVENT = pb.HistoryEvent.DESCRIPTOR
 _START = "WorkflowExecutionStarted"
 _REMEDY = "Export it with `cadence workflow show --of FILE`."
 
@@ -58,28 +58,44 @@ def write(events: Iterable[pb.HistoryEvent]) -> bytes:
     return ("[\n" + ",\n".join(lines) + "\n]\n").encode()
 
 
+@functools.cache
+def _attributes() -> dict[str, str]:
+    return shape.cases(twin(_EVENT))
+
+
 def _event(entry: Any) -> pb.HistoryEvent:
-    kind = expect(entry, dict).get("eventType")
-    if kind is None and entry.keys() & {"eventTime", "event_time", "event_id", *_TYPES}:
+    kind, attributes = expect(entry, dict).get("eventType"), _attributes()
+    if kind is None and entry.keys() & {*_PROTO_JSON_KEYS, *attributes.values()}:
         raise ValueError("it has no eventType, so it looks like proto JSON and not an export")
     if not isinstance(kind, str):
         raise ValueError("its eventType is missing or is not a string")
-    if kind not in _ATTRIBUTES:
+    if kind not in attributes:
         raise ValueError(f"the event type {kind[:80]!r} is unknown")
-    own = _ATTRIBUTES[kind]
-    if entry.get(own) is None:
-        raise ValueError(f"it has no {own}")
-    # Another kind's attributes would displace these, as protobuf holds only one.
-    entry = {key: value for key, value in entry.items() if key == own or key not in _TYPES}
-    return pb.HistoryEvent(**from_thrift(entry, pb.HistoryEvent.DESCRIPTOR, _bytes))
+    if entry.get(attributes[kind]) is None:
+        raise ValueError(f"it has no {attributes[kind]}")
+    return pb.HistoryEvent(**shape.reader(twin(_EVENT), _JSON)(entry))
 
 
 def _entry(event: pb.HistoryEvent) -> dict[str, Any]:
-    shaped = to_thrift(event)
-    kind = next((_TYPES[key] for key in shaped if key in _TYPES), None)
-    if kind is None:
+    shaped = shape.writer(twin(_EVENT), _JSON)(event)
+    if "eventType" not in shaped:
         raise BadExport(f"Event {event.event_id} is of an unknown type and cannot be exported.")
-    return {"eventId": event.event_id, "eventType": kind} | shaped
+    first: dict[str, Any] = dict.fromkeys(("eventId", "eventType"))
+    return first | dict(shaped)
+
+
+def _packer(slots: shape.Twin) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    names = [slot.name for slot in slots]
+    return lambda values: {name: values[name] for name in names if values.get(name) is not None}
+
+
+def _unpack(struct: Any) -> dict[str, Any]:
+    return {_ALIASES.get(name, name): value for name, value in expect(struct, dict).items()}
+
+
+def _text(value: Any) -> Any:
+    expect(value, str).encode()  # JSON can spell half of a surrogate pair, and protobuf cannot.
+    return value
 
 
 def _bytes(value: Any) -> bytes:
@@ -92,3 +108,6 @@ def _bytes(value: Any) -> bytes:
 
 def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+_JSON = shape.Form(_packer, _unpack, _text, _bytes, is_json=True)

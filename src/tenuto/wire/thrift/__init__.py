@@ -1,0 +1,1 @@
+"""Cadence's messages and calls as Thrift has them, for TChannel and for the history export."""
