@@ -6,6 +6,7 @@ import gzip
 import itertools
 import json
 import os
+import random
 import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -16,10 +17,13 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from support import decisions as d
+from support import tchannel
+from support.samples import full
 from support.server import Server
 from tenuto.blobs import BlobError
 from tenuto.core import cron, tokens
 from tenuto.env import DAY, MINUTE, SECOND, Env
+from tenuto.node.node import Listen, TChannel, run_node
 from tenuto.sdk.claims import Claims, ServerBlobs, envelope
 from tenuto.sdk.codec import Codec, Payloads
 from tenuto.sdk.payloads import PayloadError
@@ -29,6 +33,8 @@ from tenuto.wire.errors import BadRequest, NotFound, TooLarge, Unimplemented
 from tenuto.wire.messages import Tokens
 from tenuto.wire.references import MARK
 from tenuto.wire.service import Caller
+from tenuto.wire.tchannel import frames
+from tenuto.wire.thrift import calls
 from tenuto.wire.values import from_datetime, to_datetime
 
 fuzz = settings(
@@ -124,6 +130,108 @@ def test_a_timeout_is_up_to_eight_digits_and_a_unit(header):
     else:
         with pytest.raises(BadRequest):
             grpc.parse_timeout(header)
+
+
+def gather(stream, cuts=()):
+    """The arguments of each TChannel call, and how the stream ended."""
+    deframer, found, begun = frames.Deframer(), [], {}
+    try:
+        for start, end in itertools.pairwise([0, *sorted(cuts), None]):
+            for kind, id, body in deframer.feed(stream[start:end]):
+                if kind == frames.Type.CALL:
+                    begun[id] = frames.Request(body)
+                elif id in begun:
+                    begun[id].add(body)
+                if id in begun and begun[id].is_whole:
+                    found.append(begun.pop(id).arguments())
+    except frames.Malformed as error:
+        return found, str(error)
+    return found, "partial" if begun else "whole"
+
+
+def fragmented(arguments, checksum):
+    return b"".join(frames.fragments(frames.Type.CALL, 7, tchannel.head(), checksum, arguments))
+
+
+CHECKSUMS = one_of(frames.Checksum)
+SIZES = st.integers(0, 4) | st.integers(65_430, 65_460) | st.integers(65_500, 65_520)
+SMALL_CALLS = st.builds(fragmented, st.tuples(*[st.binary(max_size=8)] * 3), CHECKSUMS)
+
+
+@fuzz
+@given(st.tuples(SIZES, SIZES, SIZES), CHECKSUMS, st.lists(st.integers(0, 200_000)))
+def test_arguments_come_back_wherever_their_frames_end(sizes, checksum, cuts):
+    arguments = [random.Random(size).randbytes(size) for size in sizes]
+    assert gather(fragmented(arguments, checksum), cuts) == ([arguments], "whole")
+
+
+@fuzz
+@given(near(st.lists(SMALL_CALLS, max_size=3).map(b"".join)), CUTS)
+def test_bad_tchannel_frames_end_the_same_however_they_are_cut(stream, cuts):
+    assert gather(stream, cuts) == gather(stream)
+
+
+def thrift_request(name, turn):
+    descriptor = calls.named(name).request_type.DESCRIPTOR
+    fields = full(descriptor, itertools.count(1), turn)
+    return tchannel.arguments(
+        name, **fields | {"domain": "default"} if "domain" in fields else fields
+    )
+
+
+@st.composite
+def thrift_requests(draw):
+    name = draw(one_of(calls.names()))
+    data = bytearray(draw(near(st.just(thrift_request(name, draw(st.integers(0, 12)))))))
+    for _ in range(draw(st.integers(0, 3)) if data else 0):  # Types, lengths and signs.
+        data[draw(st.integers(0, len(data) - 1))] = draw(st.integers(0, 16) | one_of([127, 255]))
+    return name, bytes(data)
+
+
+@fuzz
+@given(thrift_requests())
+def test_any_thrift_is_a_request_or_is_refused(given):
+    call = calls.named(given[0])
+    with contextlib.suppress(BadRequest):
+        request = call.request(given[1])
+        assert call.request_type.FromString(request.SerializeToString()).IsInitialized()
+
+
+@pytest.fixture(scope="module")
+def listening():
+    with asyncio.Runner() as runner:
+        node = run_node("sqlite:///:memory:", Env(), Listen("127.0.0.1", 0), tchannel=TChannel())
+        yield runner.run, runner.run(node.__aenter__()).tchannel_address
+        runner.run(node.__aexit__(None, None, None))
+
+
+@st.composite
+def tchannel_streams(draw):
+    ids = st.integers(2, 4)
+    call = st.builds(
+        lambda id, request: b"".join(tchannel.call_frames(id, *request, checksum=0, ttl=1)),
+        ids,
+        thrift_requests(),
+    )
+    other = st.builds(frames.frame, one_of(frames.Type), ids, st.binary(max_size=40))
+    return draw(near(st.lists(call | other, max_size=4).map(b"".join)))
+
+
+@fuzz
+@given(tchannel_streams())
+def test_whatever_one_connection_sends_the_server_goes_on(listening, caplog, stream):
+    async def send():
+        async with tchannel.dial(address) as good, tchannel.dial(address) as bad:
+            bad.writer.write(stream)
+            await good.ping()
+            bad.writer.write_eof()
+            with contextlib.suppress(ConnectionError):
+                await bad.reader.read()
+            assert (await good.call("Meta::health")).ok
+
+    run, address = listening
+    run(send())
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
 
 
 NAMES, EVENT_IDS = st.text(min_size=1, max_size=20), st.integers(1, 2**62)

@@ -21,10 +21,10 @@ def go(folder):
     return [folder / "tour"]
 
 
-def java(folder):
+def java(folder, *settings):
     listed = folder / "classpath"
     goal = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:build-classpath"
-    resolve = ["mvn", "-q", "-B", goal, f"-Dmdep.outputFile={listed}"]
+    resolve = ["mvn", "-q", "-B", goal, f"-Dmdep.outputFile={listed}", *settings]
     subprocess.run(resolve, cwd=HERE / "java", check=True)
     path = listed.read_text()
     subprocess.run(
@@ -75,16 +75,21 @@ def replay(command, code, folder):
     return subprocess.run(words, capture_output=True, text=True)
 
 
+@pytest.mark.parametrize("transport", ["grpc", "tchannel"])
 @pytest.mark.parametrize("build", [go, java])
-async def test_a_tour_and_the_replay_of_an_export(processes, build):
-    command = build(processes.folder)
+async def test_a_tour_and_the_replay_of_an_export(processes, build, transport):
+    settings, where = [], [processes.address]
+    if transport == "tchannel":
+        settings = ["-Dcadence.version=3.12.0"] if build is java else []
+        where = [transport, f"127.0.0.1:{processes.port + 100}"]
+    command = build(processes.folder, *settings)
     server = await processes.server()
     async with (
         tenuto.connect(processes.address) as client,
         tenuto.Worker(client, "python", [reverse, borrow, greet], resources={processes.address: 1}),
     ):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        program = await asyncio.create_subprocess_exec(*command, processes.address, **pipes)
+        program = await asyncio.create_subprocess_exec(*command, *where, **pipes)
         try:
             async with asyncio.timeout(90):
                 seen = json.loads(await program.stdout.readline())

@@ -7,6 +7,7 @@ import httpunk.asyncio
 import pytest
 
 import tenuto
+from support import tchannel
 from tenuto.wire import grpc, http2, link, methods, pb
 
 ASKED = 1500  # Pages of 1 MB.
@@ -54,7 +55,21 @@ async def unary(port):
     return close
 
 
-@pytest.mark.parametrize("ask", [over_a_link, unary])
+async def over_tchannel(port):
+    _, writer = await asyncio.open_connection("127.0.0.1", port + 100)
+    name = "GetWorkflowExecutionHistory"
+    data = tchannel.arguments(name, domain="default", workflow_execution={"workflow_id": "w"})
+    writer.write(tchannel.INIT)
+    for id in range(ASKED):
+        writer.writelines(tchannel.call_frames(id, name, data))
+
+    async def close():
+        writer.transport.abort()
+
+    return close
+
+
+@pytest.mark.parametrize("ask", [over_a_link, unary, over_tchannel])
 async def test_a_client_that_never_reads_costs_bounded_memory_and_holds_up_nobody(processes, ask):
     server = await processes.server()
     async with tenuto.connect(processes.address) as client:

@@ -18,11 +18,14 @@ _NOBODY = 65534
 
 
 def _ports():
-    """From below the system's own range, in blocks that a UDP socket keeps from other test runs."""
-    for first in range(20_000, 32_000, 250):
+    """From below the system's own range, in blocks that a UDP socket keeps from other test runs.
+
+    The upper half of a block is left for TChannel, which a server opens 100 above its port.
+    """
+    for first in range(12_000, 32_000, 200):
         with contextlib.suppress(OSError):
             _CLAIMS.append(_bound(first, socket.SOCK_DGRAM))
-            for port in range(first, first + 250):
+            for port in range(first, first + 100):
                 with contextlib.suppress(OSError):
                     _bound(port, socket.SOCK_STREAM).close()
                     yield port

@@ -155,7 +155,7 @@ def root(
 ) -> None:
     """Tenuto, a durable workflow engine. It takes the commands and flags of `cadence`."""
     if transport == "tchannel":
-        raise click.ClickException("This server has no TChannel. Use --transport grpc.")
+        raise click.ClickException("This command speaks only gRPC. Use --transport grpc.")
     context.obj = Session(address, domain_name, context_timeout * 1_000_000, app)
     context.call_on_close(context.obj.close)
 

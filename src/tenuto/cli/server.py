@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 
 from tenuto.cli import running
-from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT
+from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT, TCHANNEL_OFFSET
 
 if TYPE_CHECKING:
     from tenuto.core.group import Group
-    from tenuto.node.node import Listen, Node, Ui
+    from tenuto.node.node import Listen, Node, TChannel, Ui
 
 UI_PORT = 8088
 
@@ -62,6 +62,14 @@ def _group(file: BinaryIO | None, name: str) -> Group:
 @click.option("--host", default=DEFAULT_HOST, show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
 @click.option(
+    "--tchannel-port",
+    type=click.IntRange(0, 65535),
+    envvar="TENUTO_TCHANNEL_PORT",
+    show_envvar=True,
+    help=f"For Thrift clients. By default {TCHANNEL_OFFSET} above --port, if that is free.",
+)
+@click.option("--no-tchannel", is_flag=True, help="Serve no TChannel.")
+@click.option(
     "--advertise",
     envvar="TENUTO_ADVERTISE",
     default="",
@@ -102,6 +110,8 @@ def server(
     archives: tuple[str, ...],
     host: str,
     port: int,
+    tchannel_port: int | None,
+    no_tchannel: bool,
     advertise: str,
     clusters: BinaryIO | None,
     cluster: str,
@@ -116,7 +126,7 @@ def server(
     from tenuto.archive.shelves import Shelves
     from tenuto.env import Env
     from tenuto.node import logs
-    from tenuto.node.node import Listen, Ui
+    from tenuto.node.node import Listen, TChannel, Ui
 
     try:
         Shelves(archives, Env())
@@ -126,12 +136,15 @@ def server(
     logs.configure(log_format, log_level)
     ui_listen = Listen(host, UI_PORT if ui_port is None else ui_port, insecure)
     ui = None if no_ui else Ui(ui_listen, may_move=ui_port is None, hosts=ui_host)
-    serve(store, Listen(host, port, insecure, advertise), archives, ui, group, search_index)
+    listen = Listen(host, port, insecure, advertise)
+    tchannel = None if no_tchannel else TChannel(tchannel_port)
+    serve(store, listen, tchannel, archives, ui, group, search_index)
 
 
 def serve(
     store: str,
     listen: Listen,
+    tchannel: TChannel | None,
     archives: tuple[str, ...],
     ui: Ui | None,
     group: Group,
@@ -151,11 +164,13 @@ def serve(
     async def run() -> None:
         stop = running.stop_signal()
         settings = Settings(archives=archives)
-        starting = run_node(store, Env(), listen, settings, ui, search_index, group=group)
+        starting = run_node(
+            store, Env(), listen, settings, ui, search_index, group=group, tchannel=tchannel
+        )
         async with running.unless(stop, starting) as node:
             running.settle_memory()
-            where = {"address": node.address, "ui": node.ui_url, "store": redact(store)}
-            log.info("Serving", extra=where)
+            where = {"address": node.address, "tchannel": node.tchannel_address, "ui": node.ui_url}
+            log.info("Serving", extra=where | {"store": redact(store)})
             on_ready(node)
             await stop.wait()
             log.info("Stopping")

@@ -18,10 +18,11 @@ from tenuto.store import folder_beside, open_store
 from tenuto.store.protocol import Store
 from tenuto.system.host import System
 from tenuto.wire import http2
-from tenuto.wire.address import DEFAULT_HOST, BadAddress, split_address
+from tenuto.wire.address import DEFAULT_HOST, TCHANNEL_OFFSET, BadAddress, split_address
 from tenuto.wire.grpc_server import GrpcServer
 from tenuto.wire.link_client import Dial
 from tenuto.wire.service import Service
+from tenuto.wire.tchannel.server import TChannelServer
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,25 @@ class Ui:
 
 
 @dataclass(frozen=True)
+class TChannel:
+    port: int | None = None
+    """By default 100 above gRPC's, and then the node does without it if that one is taken."""
+
+    async def bind(self, server: TChannelServer, beside: Listen) -> str | None:
+        usual = beside.port and beside.port + TCHANNEL_OFFSET
+        port = usual if self.port is None else self.port
+        try:
+            if port > 65535:
+                raise BadAddress(f"There is no port {port} for TChannel.")
+            return await replace(beside, port=port).bind(server.listen, " for TChannel")
+        except BadAddress as error:
+            if self.port is not None:
+                raise
+            log.warning("%s This server serves gRPC alone.", error)
+            return None
+
+
+@dataclass(frozen=True)
 class Network:
     dial: Dial = http2.dial
     server: Callable[[Service, Clock], GrpcServer] = GrpcServer
@@ -92,6 +112,7 @@ class Node:
     address: str | None
     ui_url: str | None
     system: System
+    tchannel_address: str | None = None
 
 
 @contextlib.asynccontextmanager
@@ -104,6 +125,7 @@ async def run_node(
     search_index: str | None = None,
     network: Network | None = None,
     group: Group = ALONE,
+    tchannel: TChannel | None = None,
 ) -> AsyncIterator[Node]:
     """Serve for the length of the block. A store given by its URL is opened and closed here."""
     network = network or Network()
@@ -135,6 +157,8 @@ async def run_node(
             where = listen or Listen(DEFAULT_HOST, 0)
             address = await where.bind(server.listen)
             stack.push_async_callback(server.close)
+        thrift = TChannelServer(Api(engine), env.clock)
+        stack.push_async_callback(thrift.close)
         stack.callback(engine.parking.close)  # Before that, so that parked calls get their answers.
         if engine.steward and address:
             stack.push_async_callback(engine.steward.leave)
@@ -145,7 +169,9 @@ async def run_node(
         stack.push_async_callback(system.stop)
         system.start()
         ui_url = await stack.enter_async_context(_serve_ui(ui, channel, env)) if ui else None
-        yield Node(engine, channel, address if listen else None, ui_url, system)
+        # Last, so that a port which was given to the UI stays the UI's.
+        tchannel_address = await tchannel.bind(thrift, listen) if listen and tchannel else None
+        yield Node(engine, channel, address if listen else None, ui_url, system, tchannel_address)
 
 
 @contextlib.asynccontextmanager

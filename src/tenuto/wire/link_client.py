@@ -13,7 +13,7 @@ from google.rpc.status_pb2 import Status
 
 from tenuto.env import SECOND, Env, resolve
 from tenuto.wire import grpc, http2, link, methods
-from tenuto.wire.address import split_address, split_addresses
+from tenuto.wire.address import TCHANNEL_OFFSET, split_address, split_addresses
 from tenuto.wire.errors import (
     ApiError,
     DeadlineExceeded,
@@ -238,6 +238,11 @@ class LinkChannel:
             raise Unreachable(f"Cannot reach a server at {new.address}: it does not answer.")
         try:
             stream = opening.result()
+        except http2.FOREIGN:
+            raise Unreachable(
+                f"Cannot reach a server at {new.address}: what answers there is not gRPC. "
+                f"If that port is TChannel's, use the one {TCHANNEL_OFFSET} below it."
+            ) from None
         except http2.BROKEN as error:
             raise Unreachable(
                 f"Cannot reach a server at {new.address}: {error}.{START_ONE}"

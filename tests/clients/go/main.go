@@ -1,7 +1,7 @@
 // A tour of the server with Cadence's Go client. It prints what it saw as one line of JSON, and
 // then keeps its worker running until its input is closed. With `replay WORKFLOW FILE` it replays
 // an exported history instead, against the workflow of that name. With `orders ADDRESS` it is
-// the worker of orders.go.
+// the worker of orders.go. With `tchannel ADDRESS` it takes the tour over TChannel.
 package main
 
 import (
@@ -22,7 +22,9 @@ import (
 	"go.uber.org/cadence/worker"
 	"go.uber.org/cadence/workflow"
 	"go.uber.org/yarpc"
+	"go.uber.org/yarpc/api/transport"
 	"go.uber.org/yarpc/transport/grpc"
+	"go.uber.org/yarpc/transport/tchannel"
 	"go.uber.org/zap"
 )
 
@@ -130,13 +132,21 @@ func replay(name, file string) error {
 	return replayer.ReplayWorkflowHistoryFromJSONFile(zap.NewNop(), file)
 }
 
-func dial(address string) workflowserviceclient.Interface {
-	outbound := grpc.NewTransport().NewSingleOutbound(address)
+func start(outbound transport.UnaryOutbound) transport.ClientConfig {
 	dispatcher := yarpc.NewDispatcher(yarpc.Config{
 		Name: "tour", Outbounds: yarpc.Outbounds{"cadence-frontend": {Unary: outbound}},
 	})
 	check(dispatcher.Start())
-	config := dispatcher.ClientConfig("cadence-frontend")
+	return dispatcher.ClientConfig("cadence-frontend")
+}
+
+func dialTChannel(address string) workflowserviceclient.Interface {
+	channel := must(tchannel.NewChannelTransport(tchannel.ServiceName("tour"), tchannel.ListenAddr("127.0.0.1:0")))
+	return workflowserviceclient.New(start(channel.NewSingleOutbound(address)))
+}
+
+func dial(address string) workflowserviceclient.Interface {
+	config := start(grpc.NewTransport().NewSingleOutbound(address))
 	return compatibility.NewThrift2ProtoAdapter(compatibility.AdapterClients{
 		Domain:     apiv1.NewDomainAPIYARPCClient(config),
 		Workflow:   apiv1.NewWorkflowAPIYARPCClient(config),
@@ -146,6 +156,7 @@ func dial(address string) workflowserviceclient.Interface {
 }
 
 func main() {
+	var service workflowserviceclient.Interface
 	switch os.Args[1] {
 	case "replay":
 		check(replay(os.Args[2], os.Args[3]))
@@ -153,8 +164,11 @@ func main() {
 	case "orders":
 		orders(os.Args[2])
 		return
+	case "tchannel":
+		service = dialTChannel(os.Args[2])
+	default:
+		service = dial(os.Args[1])
 	}
-	service := dial(os.Args[1])
 	w := worker.New(service, domain, taskList, worker.Options{EnableSessionWorker: true, Logger: zap.NewNop()})
 	w.RegisterWorkflowWithOptions(tour, workflow.RegisterOptions{Name: "tour"})
 	w.RegisterWorkflowWithOptions(receipt, workflow.RegisterOptions{Name: "receipt"})

@@ -10,7 +10,6 @@ import com.uber.cadence.client.WorkflowOptions;
 import com.uber.cadence.client.WorkflowStub;
 import com.uber.cadence.serviceclient.ClientOptions;
 import com.uber.cadence.serviceclient.IWorkflowService;
-import com.uber.cadence.serviceclient.WorkflowServiceGrpc;
 import com.uber.cadence.testing.WorkflowReplayer;
 import com.uber.cadence.worker.Worker;
 import com.uber.cadence.worker.WorkerFactory;
@@ -28,7 +27,8 @@ import java.util.Map;
 /**
  * A tour of the server with Cadence's Java client. It prints what it saw as one line of JSON, and
  * then keeps its worker running until its input is closed. With `replay WORKFLOW FILE` it replays
- * an exported history instead, against the workflow of that name.
+ * an exported history instead, against the workflow of that name. With `tchannel ADDRESS` it takes
+ * the tour over TChannel, which only the 3.x clients have.
  */
 public class Tour {
   public interface Steps {
@@ -157,10 +157,15 @@ public class Tour {
     if (args[0].equals("replay")) {
       System.exit(replay(args[1], args[2]));
     }
-    String[] address = args[0].split(":");
+    String[] address = args[args.length - 1].split(":");
+    ClientOptions where =
+        ClientOptions.newBuilder().setHost(address[0]).setPort(Integer.parseInt(address[1])).build();
+    String transport = args[0].equals("tchannel") ? "TChannel" : "Grpc";
     IWorkflowService service =
-        new WorkflowServiceGrpc(
-            ClientOptions.newBuilder().setHost(address[0]).setPort(Integer.parseInt(address[1])).build());
+        (IWorkflowService)
+            Class.forName("com.uber.cadence.serviceclient.WorkflowService" + transport)
+                .getConstructor(ClientOptions.class)
+                .newInstance(where);
     WorkflowClient client =
         WorkflowClient.newInstance(service, WorkflowClientOptions.newBuilder().setDomain("default").build());
     WorkerFactory factory = WorkerFactory.newInstance(client);

@@ -4,11 +4,14 @@
   <groupId>tenuto</groupId>
   <artifactId>tour</artifactId>
   <version>0</version>
+  <properties>
+    <cadence.version>4.0.0</cadence.version>
+  </properties>
   <dependencies>
     <dependency>
       <groupId>com.uber.cadence</groupId>
       <artifactId>cadence-client</artifactId>
-      <version>4.0.0</version>
+      <version>${cadence.version}</version>
     </dependency>
   </dependencies>
 </project>

@@ -8,7 +8,7 @@ import click
 
 from tenuto.cli import flags, output, running, server, values
 from tenuto.cli.dev.folder import Folder
-from tenuto.wire.address import DEFAULT_PORT
+from tenuto.wire.address import DEFAULT_PORT, TCHANNEL_OFFSET
 
 _MOST = 10  # Each has one of ten failover versions.
 _STEP = 1000
@@ -40,7 +40,8 @@ def _ports(given: str, count: int, flag: str, lowest: int) -> list[int]:
     default=str(DEFAULT_PORT),
     metavar="PORT[,...]",
     show_default=True,
-    help=f"That of cluster0, with each next one {_STEP} above; or one for each.",
+    help=f"That of cluster0, with each next one {_STEP} above; or one for each. "
+    f"TChannel is {TCHANNEL_OFFSET} above that.",
 )
 @click.option(
     "--web-port",
@@ -80,13 +81,14 @@ def dev(
     fixed = [each for each in ports + web_ports if each]
     if twice := [each for each in fixed if fixed.count(each) > 1]:
         raise click.UsageError(f"The port {twice[0]} would be used twice. Change --web-port.")
+    has_tchannel = [each + TCHANNEL_OFFSET not in fixed for each in ports]
     folder = Folder(data or Path(_DATA))
     for number in (signal.SIGINT, signal.SIGTERM):  # A shell's `&` has the first ignored.
         signal.signal(number, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), folder.held(names):
         plans = [
             Plan(*each, folder, log_level, log_format)
-            for each in zip(names, ports, web_ports, strict=True)
+            for each in zip(names, ports, web_ports, has_tchannel, strict=True)
         ]
         hint = f" --data {click.format_filename(data)}" if data else ""
         Clusters(plans, folder, hint).run(store)

@@ -16,7 +16,7 @@ from tenuto.cli.dev.folder import TICK_SECONDS, Folder
 from tenuto.cli.session import Session
 from tenuto.env import SECOND, Env
 from tenuto.node import clusters, logs
-from tenuto.node.node import Listen, Ui
+from tenuto.node.node import Listen, TChannel, Ui
 from tenuto.store import siblings
 from tenuto.store.urls import redact
 from tenuto.wire import methods
@@ -33,6 +33,7 @@ class Plan:
     name: str
     port: int
     web_port: int
+    has_tchannel: bool
     folder: Folder
     log_level: str
     log_format: str | None
@@ -59,6 +60,7 @@ def _serve(plan: Plan, parent: Connection) -> None:
         server.serve(
             plan.store,
             Listen(DEFAULT_HOST, plan.port),
+            TChannel() if plan.has_tchannel else None,
             (str(plan.folder.archive),),
             Ui(Listen(DEFAULT_HOST, plan.web_port)),
             clusters.parse(plan.folder.group.read_bytes(), plan.name, plan.folder.secret()),
