@@ -1,4 +1,4 @@
-"""Cadence's Go client, unchanged, on Tenuto. The program in go/ takes any address."""
+"""Cadence's Go client, unchanged, over each transport. The program in go/ takes any address."""
 
 import argparse
 import subprocess
@@ -11,8 +11,11 @@ import rig
 
 
 async def main(program, seconds):
-    async with rig.running() as running:
-        subprocess.run([program, "-address", running.address, "-seconds", seconds], check=True)
+    for transport in ("grpc", "tchannel"):
+        async with rig.running() as running:
+            address = running.address if transport == "grpc" else running.tchannel_address
+            flags = ["-transport", transport, "-address", address, "-seconds", seconds]
+            subprocess.run([program, *flags], check=True)
 
 
 if __name__ == "__main__":

@@ -15,15 +15,16 @@ from peer_tenuto import COMMAND, QUIET
 
 class Rig:
     def __init__(self, url):
-        (self._port,) = load.free_ports(1)
-        self.address = f"{load.HOST}:{self._port}"
+        port, tchannel_port = load.free_ports(2)
+        self._ports = ["--port", str(port), "--tchannel-port", str(tchannel_port)]
+        self.address, self.tchannel_address = f"{load.HOST}:{port}", f"{load.HOST}:{tchannel_port}"
         self._url = url
         self.serving = contextlib.ExitStack()
 
     def start_server(self):
         """In place of the one before, which is killed."""
         self.serving.close()
-        argv = [*COMMAND, "server", "--store", self._url, "--port", str(self._port), *QUIET]
+        argv = [*COMMAND, "server", "--store", self._url, *self._ports, *QUIET]
         self.server = self.serving.enter_context(load.child(argv, stop=signal.SIGKILL))
 
     def worker(self):
