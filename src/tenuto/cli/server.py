@@ -9,7 +9,7 @@ import click
 
 from tenuto.cli import configured, running
 from tenuto.cli.configured import flag
-from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT
+from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT, TCHANNEL_OFFSET
 
 if TYPE_CHECKING:
     from tenuto.configuring import Layers
@@ -48,6 +48,13 @@ def _group(layers: Layers[Config], config: Config) -> Group:
 )
 @flag("listen.host", "--host", help=f"By default {DEFAULT_HOST}.")
 @flag("listen.port", "--port", metavar="PORT", help=f"By default {DEFAULT_PORT}.")
+@flag(
+    "tchannel.port",
+    "--tchannel-port",
+    metavar="PORT",
+    help=f"For Thrift clients. By default {TCHANNEL_OFFSET} above --port, if that is free.",
+)
+@flag("tchannel.enabled", "--no-tchannel", flag_value="no", help="Serve no TChannel.")
 @flag(
     "advertise",
     "--advertise",
@@ -111,7 +118,7 @@ def serve(config: Config, group: Group, on_ready: Callable[[Node], None] = lambd
 
     from tenuto.engine.settings import Settings
     from tenuto.env import Env
-    from tenuto.node.node import Listen, Ui, run_node
+    from tenuto.node.node import Listen, TChannel, Ui, run_node
     from tenuto.store.urls import redact
 
     log = logging.getLogger("tenuto.server")
@@ -128,11 +135,12 @@ def serve(config: Config, group: Group, on_ready: Callable[[Node], None] = lambd
             Ui(ui_listen, may_move=ui.port is None, hosts=ui.hosts) if ui.enabled else None,
             config.search_index,
             group=group,
+            tchannel=TChannel(config.tchannel.port) if config.tchannel.enabled else None,
             dynamic=config.dynamic_config,
         )
         async with running.unless(stop, starting) as node:
             running.settle_memory()
-            where = {"address": node.address, "ui": node.ui_url}
+            where = {"address": node.address, "tchannel": node.tchannel_address, "ui": node.ui_url}
             log.info("Serving", extra=where | {"store": redact(config.store)})
             on_ready(node)
             await stop.wait()

@@ -19,6 +19,11 @@ class Listening(Section, frozen=True):
     insecure: bool = False
 
 
+class Thrift(Section, frozen=True):
+    enabled: bool = True
+    port: Port | None = None
+
+
 class WebUi(Section, frozen=True):
     enabled: bool = True
     port: Port | None = None
@@ -35,6 +40,7 @@ class Config(Section, frozen=True):
     search_index: str | None = None
     archive: tuple[str, ...] = ()
     listen: Listening = Listening()
+    tchannel: Thrift = Thrift()
     advertise: str = ""
     clusters: str = ""
     cluster: str = ""

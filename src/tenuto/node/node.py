@@ -20,10 +20,11 @@ from tenuto.store.protocol import Store
 from tenuto.store.sqlite_file import ARCHIVE
 from tenuto.system.host import System
 from tenuto.wire import http2
-from tenuto.wire.address import DEFAULT_HOST, BadAddress, split_address
+from tenuto.wire.address import DEFAULT_HOST, TCHANNEL_OFFSET, BadAddress, split_address
 from tenuto.wire.grpc_server import GrpcServer
 from tenuto.wire.link_client import Dial
 from tenuto.wire.service import Service
+from tenuto.wire.tchannel.server import TChannelServer
 
 if TYPE_CHECKING:
     from tenuto.node.dynamic.section import DynamicConfig
@@ -85,6 +86,25 @@ class Ui:
 
 
 @dataclass(frozen=True)
+class TChannel:
+    port: int | None = None
+    """By default 100 above gRPC's, and then the node does without it if that one is taken."""
+
+    async def bind(self, server: TChannelServer, beside: Listen) -> str | None:
+        usual = beside.port and beside.port + TCHANNEL_OFFSET
+        port = usual if self.port is None else self.port
+        try:
+            if port > 65535:
+                raise BadAddress(f"There is no port {port} for TChannel.")
+            return await replace(beside, port=port).bind(server.listen, " for TChannel")
+        except BadAddress as error:
+            if self.port is not None:
+                raise
+            log.warning("%s This server serves gRPC alone.", error)
+            return None
+
+
+@dataclass(frozen=True)
 class Network:
     dial: Dial = http2.dial
     server: Callable[[Service, Clock], GrpcServer] = GrpcServer
@@ -97,6 +117,7 @@ class Node:
     address: str | None
     ui_url: str | None
     system: System
+    tchannel_address: str | None = None
 
 
 @contextlib.asynccontextmanager
@@ -110,6 +131,7 @@ async def run_node(
     network: Network | None = None,
     group: Group = ALONE,
     dynamic: DynamicConfig | None = None,
+    tchannel: TChannel | None = None,
 ) -> AsyncIterator[Node]:
     """Serve for the length of the block. A store given by its URL is opened and closed here."""
     network = network or Network()
@@ -150,6 +172,8 @@ async def run_node(
             address = await where.bind(server.listen)
             stack.push_async_callback(server.close)
         web = await stack.enter_async_context(contextlib.AsyncExitStack())
+        thrift = TChannelServer(Api(engine), env.clock)
+        stack.push_async_callback(thrift.close)
         stack.callback(engine.parking.close)  # Before that, so that parked calls get their answers.
         if engine.steward and address:
             stack.push_async_callback(engine.steward.leave)
@@ -161,7 +185,9 @@ async def run_node(
         system.start()
         api = Api(engine) if listen else None
         ui_url = await web.enter_async_context(_serve_ui(ui, channel, env, api)) if ui else None
-        yield Node(engine, channel, address if listen else None, ui_url, system)
+        # Last, so that a port which was given to the UI stays the UI's.
+        tchannel_address = await tchannel.bind(thrift, listen) if listen and tchannel else None
+        yield Node(engine, channel, address if listen else None, ui_url, system, tchannel_address)
 
 
 @contextlib.asynccontextmanager

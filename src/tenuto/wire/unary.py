@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from google.protobuf import json_format
 
-from tenuto.wire import limits, pb
+from tenuto.wire import claims, limits, pb
 from tenuto.wire.errors import ServiceBusy
 from tenuto.wire.service import Caller
 
@@ -21,7 +21,7 @@ def caller(header: Callable[[str], bytes | None]) -> Caller:
     knows_completed = _knows_completed(
         header("cadence-client-feature-flags"), client, header("cadence-client-feature-version")
     )
-    return Caller("", knows_completed, client != b"uber-java")
+    return Caller("", knows_completed, client != b"uber-java", token=header(claims.HEADER) or b"")
 
 
 def too_much_unread() -> ServiceBusy:

@@ -16,7 +16,7 @@ from tenuto.cli.dev.folder import TICK_SECONDS, Folder
 from tenuto.cli.session import Session
 from tenuto.env import SECOND, Env
 from tenuto.node import clusters, logs
-from tenuto.node.config import Config, Listening, WebUi
+from tenuto.node.config import Config, Listening, Thrift, WebUi
 from tenuto.node.node import Listen
 from tenuto.store import siblings
 from tenuto.store.urls import redact
@@ -34,6 +34,7 @@ class Plan:
     name: str
     port: int
     web_port: int
+    has_tchannel: bool
     folder: Folder
     log_level: str
     log_format: str | None
@@ -60,6 +61,7 @@ def _serve(plan: Plan, parent: Connection) -> None:
         store=plan.store,
         archive=(str(plan.folder.archive),),
         listen=Listening(port=plan.port),
+        tchannel=Thrift(enabled=plan.has_tchannel),
         ui=WebUi(port=plan.web_port),
     )
     try:
