@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 
 _IN_PROCESS = "in-process/"
 _LAST_LOOK = SECOND // 3
+_NEARLY = 0.9  # A caller that gives up has counted from before the call arrived.
 _NOTHING = contextlib.nullcontext()
 _UNCHECKED = (None, peers.locate)  # No client's payload comes in these.
 _SMALL = 2 * limits.KIB  # The bounds on the number of calls cover these.
@@ -163,6 +164,25 @@ class Api:
             PEER_ROUTES if caller.is_peer else CLUSTER_ROUTES if caller.is_forwarded else ROUTES
         )
         route, call = _route(path, routes), Call(self._engine, caller, timeout)
+        if caller.is_peer:
+            return await self._serve(route, call, request, size)
+        now, failure = self._engine.env.clock.now, None
+        began = now()
+        try:
+            return await self._serve(route, call, request, size)
+        except ApiError as error:
+            failure = type(error)
+            raise
+        except asyncio.CancelledError:  # Its time is up, or its caller has left.
+            is_late = not route.parks and now() - began >= timeout * _NEARLY
+            failure = DeadlineExceeded if is_late else None
+            raise
+        finally:
+            domain = getattr(call, "domain", None)
+            self._engine.meters.calls.ended(path, route.parks, domain, now() - began, failure)
+
+    async def _serve(self, route: Route, call: Call, request: Any, size: int) -> Any:
+        path, caller, timeout = route.method.path, call.caller, call.timeout
         if self._engine.parking.closed:
             raise (Moved if caller.is_peer else Unavailable)("The server is shutting down.")
         if timeout <= 0:

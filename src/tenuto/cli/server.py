@@ -136,6 +136,7 @@ def serve(config: Config, group: Group, on_ready: Callable[[Node], None] = lambd
             config.search_index,
             group=group,
             tchannel=TChannel(config.tchannel.port) if config.tchannel.enabled else None,
+            metrics=config.metrics,
             dynamic=config.dynamic_config,
         )
         async with running.unless(stop, starting) as node:

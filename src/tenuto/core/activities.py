@@ -8,7 +8,7 @@ last one ends.
 from typing import Any
 
 from tenuto.core import decisions, events, retry, tokens, troubles
-from tenuto.core.run import Run, failure_part, heartbeat_part
+from tenuto.core.run import Run, Timeout, failure_part, heartbeat_part
 from tenuto.core.state import Activity, Task
 from tenuto.core.tokens import TaskToken
 from tenuto.core.workflow import Turn
@@ -19,6 +19,12 @@ from tenuto.wire.messages import ActivityTask
 from tenuto.wire.values import payload
 
 _LONGEST_WAIT_AFTER_LOSS = 30 * SECOND
+_TIMEOUTS: dict[int, Timeout] = {
+    pb.TIMEOUT_TYPE_SCHEDULE_TO_START: "schedule_to_start",
+    pb.TIMEOUT_TYPE_START_TO_CLOSE: "start_to_close",
+    pb.TIMEOUT_TYPE_SCHEDULE_TO_CLOSE: "schedule_to_close",
+    pb.TIMEOUT_TYPE_HEARTBEAT: "heartbeat",
+}
 
 
 def start(
@@ -159,6 +165,7 @@ def fail(run: Run, activity: Activity, failure: pb.Failure, identity: str, most:
     data = failure.reason.encode() if len(failure.reason) > most else failure.details
     if _oversized(run, activity, data, "FAILURE_DETAILS_EXCEEDS_LIMIT", identity, most):
         return
+    run.news += ("activity failed",)
     if not _retried(run, activity, failure):
         outcome = pb.ActivityTaskFailedEventAttributes(failure=failure, identity=identity)
         _close(run, activity, outcome)
@@ -201,6 +208,7 @@ def heartbeat(
 
 
 def time_out(run: Run, activity: Activity, timeout_type: pb.TimeoutType) -> None:
+    run.news += (_TIMEOUTS[timeout_type],)
     if not _retried(run, activity, pb.Failure(reason=retry.timeout_reason(timeout_type))):
         outcome = pb.ActivityTaskTimedOutEventAttributes(
             timeout_type=timeout_type,
@@ -224,6 +232,8 @@ def lose(run: Run, activity: Activity, *, declined: str = "") -> None:
         return
     if declined:
         failure = pb.Failure(reason="HandedBack", details=declined.encode())
+    else:
+        run.news += ("heartbeat",)
     # The wait grows, in case it is this activity that kills its workers.
     losses = min(activity.lost_attempts, 16)
     activity.lost_attempts += 1

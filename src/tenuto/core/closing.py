@@ -19,6 +19,7 @@ def close(turn: Turn, run: Run, event: Attributes) -> None:
     """End the run with this event, and post what must follow. A successor carries on its chain."""
     children = [child for child in run.each(Child) if child.run_id] if run.items else []
     event_id = events.record(run, event)
+    run.news += ("closed",)
     run.live.delete_at = run.now + turn.domain.retention
     run.live.sticky_list = ""
     berths.give_up(run)

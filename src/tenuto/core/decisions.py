@@ -222,6 +222,7 @@ def fail(
     if cause != pb.DECISION_TASK_FAILED_CAUSE_UNHANDLED_DECISION:
         reason = pb.DecisionTaskFailedCause.Name(cause).removeprefix("DECISION_TASK_FAILED_CAUSE_")
         troubles.decision_failed(run, pb.Failure(reason=reason, details=details))
+        run.news += ("decision failed",)
     failures = min(decision.task.attempt, 16)
     backoff = failures and min(_FIRST_BACKOFF << failures - 1, _LONGEST_BACKOFF)
     _try_again(turn, run, decision, ending, backoff)
@@ -237,6 +238,7 @@ def time_out(turn: Turn, run: Run, decision: Decision) -> None:
         else pb.TIMEOUT_TYPE_SCHEDULE_TO_START,
         cause=pb.DECISION_TASK_TIMED_OUT_CAUSE_TIMEOUT,
     )
+    run.news += ("start_to_close" if started else "schedule_to_start",)
     if started:
         troubles.decision_failed(run, pb.Failure(reason=_TIMED_OUT))
         _try_again(turn, run, decision, ending, 0)

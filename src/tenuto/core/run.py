@@ -1,7 +1,7 @@
 """A run in memory: its state, the indexes over it, and what changed since it was last saved."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -33,6 +33,9 @@ PARKED = 2**61
 
 TRIES = 3
 """After so many failures in a row, a decision or an activity needs attention."""
+
+type Timeout = Literal["schedule_to_start", "start_to_close", "schedule_to_close", "heartbeat"]
+type News = Literal["started", "closed", "decision failed", "activity failed"] | Timeout
 
 
 def heartbeat_part(activity: Activity) -> str:
@@ -67,6 +70,7 @@ class Run:
         "items",
         "lane",
         "live",
+        "news",
         "now",
         "outbox",
         "parked",
@@ -110,6 +114,7 @@ class Run:
         self.changed_items: dict[int, None] = {}  # An ordered set, like the next.
         self.changed_parts: dict[str, None] = {}
         self.dequeued: list[Ticket] = []
+        self.news: tuple[News, ...] = ()  # For metrics. Replaying events makes none.
         self.summary: bytes | None = None  # Of a new run: what its listing takes from its start.
 
     def begin(self, now: int, version: int) -> None:

@@ -37,7 +37,7 @@ def create(
 ) -> Run:
     """Record the started event. The first decision waits for `begin`."""
     run = turn.add(Run(run_id, Facts(), Live([(1, run_id)])))
-    run.live.jitter = jitter
+    run.live.jitter, run.news = jitter, ("started",)
     if is_again:  # A cluster that is out of reach has a run with this id.
         run.fork(str(run.version))
     started.original_execution_run_id = run_id

@@ -13,6 +13,7 @@ import msgspec
 from tenuto.core.state import WorkflowRecord
 from tenuto.core.workflow import Workflow
 from tenuto.engine import saved
+from tenuto.engine.meters import Report
 from tenuto.engine.saved import Saved
 from tenuto.store.protocol import Store, Write, shard_of
 from tenuto.wire import lanes, limits
@@ -44,6 +45,7 @@ class Entry(Workflow):
         "logged",
         "parting",
         "pins",
+        "reports",
         "rewriting",
         "rows",
         "saved",
@@ -72,6 +74,7 @@ class Entry(Workflow):
         self.rows: list[Write] | None = None  # For its next commit, beside those of its runs.
         self.rewriting: asyncio.Lock | None = None  # Between reading its runs and replacing them.
         self.logged: frozenset[str] = _NOWHERE  # The replication logs that are known to name it.
+        self.reports: tuple[Report, ...] = ()  # To be counted if its commit in flight lands.
         self.was_refused = False
         self.size = 0
         # Who waits for the open batch, and for the one in flight. None when it is in neither.

@@ -82,6 +82,7 @@ class Commits:
         self._in_flight: asyncio.Event | None = None
         self._stopping = False
         self.failure = ""  # Why the store is failing, until a commit succeeds.
+        self.failed_at = 0
         self._logged = ("", 0)
 
     @property
@@ -257,6 +258,7 @@ class Commits:
 
     def _failed(self, error: Exception) -> None:
         self.failure, now = str(error), self._env.clock.now()
+        self.failed_at = now
         if self.failure != self._logged[0] or now - self._logged[1] >= _LOG_PAUSE:
             self._logged = (self.failure, now)
             log.error("A commit failed: %s", error, exc_info=not isinstance(error, StoreError))

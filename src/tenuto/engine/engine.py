@@ -23,6 +23,7 @@ from tenuto.engine.courier import Courier
 from tenuto.engine.domains import Domains
 from tenuto.engine.gate import Gate
 from tenuto.engine.matching import Matching
+from tenuto.engine.meters import Meters
 from tenuto.engine.parking import Parking
 from tenuto.engine.queries import Queries
 from tenuto.engine.replicas import Replicas
@@ -65,6 +66,8 @@ class Engine:
         self.verifier = auth.verifier(settings.auth, env) if settings.auth else None
         self.archives = Archives(settings.archives, env)
         self.domains = Domains(store, group, self._announce_domains)
+        self.meters = Meters(env.clock, self.domains)
+        store = self.meters.metered(store)  # For the parts that run workflows.
         self.parking = Parking(env)
         self.commits = Commits(store, env, settings, self)
         self.runs = Runs(store, env, self.domains, self.commits, self.parking)
@@ -72,7 +75,7 @@ class Engine:
         self.afar = Afar(self.runs, peers, store.shards)
         scouts = Scouts(env, peers, store.shards, self.spawn) if peers else None
         self.matching = Matching(
-            store, env, settings, self.runs, self.commits, self.parking, scouts
+            store, env, settings, self.runs, self.commits, self.parking, scouts, self.meters
         )
         self.steward: Steward | None = None
         if peers:
@@ -88,12 +91,11 @@ class Engine:
         self.rates: dict[tuple[str, str], Rate] = {}  # By domain and kind of call.
         self.queries = Queries(env, self.runs, self.matching, self.parking)
         self.resets = Resets(env, self.runs, self.domains, self.spawn)
-        self._wakeups = Wakeups(
-            store, env, settings, self.commits.held, lambda due: self.wake(self._target(due))
-        )
+        self._wakeups = Wakeups(store, env, settings, self.commits.held, self._wake_due)
         self.courier = Courier(self.runs, self.domains, self.commits, peers, store.shards)
         self.on_moved: list[Callable[[], None]] = []  # Told when this node's shards change.
         self.scanned: dict[Any, Any] = {}  # What one page of a scan leaves for the next.
+        self._made_at = env.clock.now()
         self._is_stopping = False
         self._background: set[asyncio.Task[None]] = set()
 
@@ -171,6 +173,10 @@ class Engine:
     def _target(self, wake: Wake) -> Target:
         return Target(self.domains.with_id(wake.domain_id), wake.workflow_id, wake.run_id)
 
+    def _wake_due(self, due: Wake) -> Coroutine[Any, Any, None]:
+        self.meters.wakeups.observe((), self.env.clock.now() - max(due.at, self._made_at))
+        return self.wake(self._target(due))
+
     async def wake(self, target: Target) -> None:
         """Do whatever is due in a run, and set its wake-up anew."""
 
@@ -197,6 +203,8 @@ class Engine:
             new = (run.get(Message, item_id) for item_id in run.changed_items)
             self.courier.post(entry.key, run.run_id, [each.receiver for each in new if each])
         run.was_loaded = False
+        if run.news:
+            entry.reports += (self.meters.report(entry.key[0], run),)
         if run.live.lane is not None:
             listings.collect_lane(entry, run, writes)
             return
@@ -215,6 +223,9 @@ class Engine:
         for write in writes:
             if type(write) is PutRun:
                 self._wakeups.set(Wake(write.wake_at, write.run_id, *entry.key))
+        if entry.reports:
+            self.meters.committed(entry.reports)
+            entry.reports = ()
         self.parking.recheck(entry.key, entry)
         if entry.record.timeline is not None and self.replicas:
             self.replicas.committed(entry, writes)

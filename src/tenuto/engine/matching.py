@@ -20,6 +20,7 @@ from tenuto.core.workflow import Turn
 from tenuto.engine.blocked import Blocked
 from tenuto.engine.cache import Entry
 from tenuto.engine.commits import Commits
+from tenuto.engine.meters import Meters
 from tenuto.engine.parking import Parking
 from tenuto.engine.runs import Runs
 from tenuto.engine.scouts import HOLD, Scouts
@@ -56,6 +57,7 @@ class Matching:
         commits: Commits,
         parking: Parking,
         scouts: Scouts | None,
+        meters: Meters,
     ) -> None:
         self.lists: dict[str, TaskList] = {}
         self.dismissals = 0  # A poll that is away on another node has to notice one by this.
@@ -68,6 +70,7 @@ class Matching:
         self._commits = commits
         self._parking = parking
         self._scouts = scouts
+        self._meters = meters
         self._polls = Shares(limits.PARKED_CALLS)
         self._position = 0
         self._sweep_at = 0
@@ -120,7 +123,11 @@ class Matching:
                 task_list.polled_at = self._env.clock.now()
                 if scouts and poll.lead:
                     scouts.send(task_list)
-        return poll.lead or [g for g in poll.grants if not g.committed or await g.committed]
+        if poll.lead:
+            return poll.lead
+        if grants := [g for g in poll.grants if not g.committed or await g.committed]:
+            self._meters.granted(lists[-1], grants)
+        return grants
 
     async def watch(self, request: calls.Watch) -> bool:
         """Wait, for another node's polls, until there is a task that none of ours takes."""
@@ -413,6 +420,7 @@ class Matching:
                 return
             if poll := task_list.claim(turn.now):
                 self._grant(poll, turn, entry, run, run.get(Activity, row.item_id))
+                poll.grants[-1].waited = turn.now - row.position
                 task_list.served_at = self._commits.count
             elif task_list.abandoned and run.live.sticky_list:
                 decisions.unstick(run)

@@ -31,6 +31,7 @@ class Grant(Struct):
     item_id: int
     size: int  # At most what it adds to the reply.
     committed: Awaitable[bool] | None  # None for a query, which commits nothing.
+    waited: int | None = None  # In the backlog, if it was there.
 
 
 @dataclass(eq=False, slots=True)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from tenuto.configuring import BadSetting, Layers, Section
+from tenuto.metrics.config import Metrics
 from tenuto.node.dynamic.section import DynamicConfig
 from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_STORE
 
@@ -45,6 +46,7 @@ class Config(Section, frozen=True):
     clusters: str = ""
     cluster: str = ""
     ui: WebUi = WebUi()
+    metrics: Metrics = Metrics()
     log: Log = Log()
     dynamic_config: DynamicConfig = DynamicConfig()
 

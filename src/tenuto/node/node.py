@@ -13,6 +13,8 @@ from tenuto.core.group import ALONE, Group
 from tenuto.engine.engine import Engine
 from tenuto.engine.settings import Settings
 from tenuto.env import Clock, Env
+from tenuto.metrics.config import Metrics
+from tenuto.node.monitor import Monitor
 from tenuto.replication import identity
 from tenuto.replication.replicator import Replicator
 from tenuto.store import folder_beside, open_store
@@ -117,6 +119,7 @@ class Node:
     address: str | None
     ui_url: str | None
     system: System
+    monitor: Monitor
     tchannel_address: str | None = None
 
 
@@ -132,6 +135,7 @@ async def run_node(
     group: Group = ALONE,
     dynamic: DynamicConfig | None = None,
     tchannel: TChannel | None = None,
+    metrics: Metrics | None = None,
 ) -> AsyncIterator[Node]:
     """Serve for the length of the block. A store given by its URL is opened and closed here."""
     network = network or Network()
@@ -147,6 +151,8 @@ async def run_node(
             store = await open_store(store, env, search_index)
             stack.push_async_callback(store.close)
         engine = Engine(store, env, settings, network.dial, group)
+        monitor = Monitor(engine, metrics or Metrics())
+        await stack.enter_async_context(monitor.reporting())
         replicator = Replicator(engine, network.dial) if group.others else None
         if replicator:
             stack.push_async_callback(replicator.remotes.close)
@@ -184,20 +190,24 @@ async def run_node(
         stack.push_async_callback(system.stop)
         system.start()
         api = Api(engine) if listen else None
-        ui_url = await web.enter_async_context(_serve_ui(ui, channel, env, api)) if ui else None
+        ui_url = (
+            await web.enter_async_context(_serve_ui(ui, channel, env, api, monitor)) if ui else None
+        )
         # Last, so that a port which was given to the UI stays the UI's.
         tchannel_address = await tchannel.bind(thrift, listen) if listen and tchannel else None
-        yield Node(engine, channel, address if listen else None, ui_url, system, tchannel_address)
+        stack.enter_context(monitor.health.serving())
+        address = address if listen else None
+        yield Node(engine, channel, address, ui_url, system, monitor, tchannel_address)
 
 
 @contextlib.asynccontextmanager
 async def _serve_ui(
-    ui: Ui, channel: InProcessChannel, env: Env, api: Api | None
+    ui: Ui, channel: InProcessChannel, env: Env, api: Api | None, monitor: Monitor
 ) -> AsyncIterator[str]:
     from tenuto.web.server import WebServer  # An embedded engine seldom needs it.
 
     names = (split_address(host)[0] for host in ui.hosts)
-    server = WebServer(channel, env, [ui.listen.host, *names], api)
+    server = WebServer(channel, env, [ui.listen.host, *names], api, monitor)
     try:
         address = await ui.listen.bind(server.listen, " for the web UI")
     except BadAddress:

@@ -79,8 +79,13 @@ class Uploads:
             *(self._order(domain, r) for r in rows), return_exceptions=True
         )
         jobs = [each for each in orders if isinstance(each, _Job)]
-        while jobs:
-            await self._archive(domain, await self._describe_some(jobs))
+        engine.meters.archived.add((domain.name,), 0)
+        try:
+            while jobs:
+                await self._archive(domain, await self._describe_some(jobs))
+        except Exception:
+            engine.meters.archive_errors.add((domain.name,))
+            raise
         return [each for each in orders if isinstance(each, BaseException)]
 
     async def _archive(self, domain: Domain, jobs: list[_Job]) -> None:
@@ -103,6 +108,7 @@ class Uploads:
     async def _settle(self, job: _Job) -> None:
         place = (job.row.run_id, job.row.position)
         await self._engine.afar.update(job.target, archival.settle, *place, job.order.owed)
+        self._engine.meters.archived.add((job.target.domain.name,))
 
     async def _describe_some(self, jobs: list[_Job]) -> list[_Job]:
         """Takes them off the list, until their memos come to a few MiB."""

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import uvicorn
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from tenuto.env import Env
-from tenuto.web import routes, yarpc
+from tenuto.web import monitoring, routes, yarpc
 from tenuto.web.guards import Guards
 from tenuto.wire.methods import Channel
 from tenuto.wire.service import Service
@@ -19,16 +19,11 @@ from tenuto.wire.service import Service
 _CONNECTIONS = 1000
 
 
-class WebServer:
+class HttpServer:
     """Uvicorn's protocol without its `Server`, which takes the signals and wakes when idle."""
 
-    def __init__(
-        self, channel: Channel, env: Env, hosts: Sequence[str], api: Service | None = None
-    ) -> None:
-        """`hosts` are the names, besides those of loopback, by which a browser may call it."""
-        self._pages = routes.application(channel, env)
-        self._api = yarpc.HttpApi(api, env) if api else None
-        self._app = Guards(self._route, hosts)
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
         self._state = ServerState()
         self._config = uvicorn.Config(
             self._serve,
@@ -48,8 +43,6 @@ class WebServer:
 
     async def close(self) -> None:
         self._listener.close()
-        if self._api:
-            await self._api.finish()
         for connection in list(self._state.connections):
             connection.transport.abort()
         await asyncio.sleep(0)  # The requests learn that nobody waits for them.
@@ -62,10 +55,31 @@ class WebServer:
         protocol.access_log = False  # The setting would silence a host application's log too.
         return protocol
 
-    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._api if self._api and yarpc.is_call(scope) else self._pages
-        await app(scope, receive, send)
-
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         with contextlib.suppress(asyncio.CancelledError):  # Uvicorn would log it as a crash.
             await self._app(scope, receive, send)
+
+
+class WebServer(HttpServer):
+    def __init__(
+        self,
+        channel: Channel,
+        env: Env,
+        hosts: Sequence[str],
+        api: Service | None = None,
+        node: monitoring.Watched | None = None,
+    ) -> None:
+        """`hosts` are the names, besides those of loopback, by which a browser may call it."""
+        self._pages = routes.application(channel, env)
+        self._api = yarpc.HttpApi(api, env) if api else None
+        super().__init__(monitoring.beside(node, self._route, lambda app: Guards(app, hosts)))
+
+    async def close(self) -> None:
+        self._listener.close()
+        if self._api:
+            await self._api.finish()
+        await super().close()
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._api if self._api and yarpc.is_call(scope) else self._pages
+        await app(scope, receive, send)

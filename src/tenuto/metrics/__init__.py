@@ -1,0 +1,1 @@
+"""Counting, and sending the counts to Prometheus and statsd. It knows nothing of workflows."""
