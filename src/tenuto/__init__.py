@@ -58,6 +58,7 @@ if TYPE_CHECKING:
         ServiceBusy,
         Unavailable,
     )
+    from tenuto.wire.tls import Tls
 
 __all__ = [
     "AccessDenied",
@@ -93,6 +94,7 @@ __all__ = [
     "StoreError",
     "SyncClient",
     "SyncHandle",
+    "Tls",
     "Unavailable",
     "Update",
     "UpdateError",
@@ -179,6 +181,7 @@ _MODULES = {
         "ServiceBusy",
         "Unavailable",
     ),
+    "wire.tls": ("Tls",),
 }
 
 if not TYPE_CHECKING:

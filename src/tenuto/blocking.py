@@ -27,7 +27,9 @@ from tenuto.sdk.loop import WorkflowLoop, refuse_here
 from tenuto.sdk.retry import micros
 from tenuto.sdk.schedules import Cron, Schedule
 from tenuto.sdk.workflows import Workflow
+from tenuto.wire.bearer import Token
 from tenuto.wire.errors import client_closed
+from tenuto.wire.tls import Tls
 
 _Connect = Callable[[], AbstractAsyncContextManager[Client]]
 _END: Any = object()
@@ -253,6 +255,8 @@ def connect_sync(
     target: str | None = None,
     *,
     domain: str | None = None,
+    token: Token | None = None,
+    tls: Tls | bool | None = None,
     listen: str | None = None,
     ui_port: int | None = None,
     archive: str | None = None,
@@ -265,6 +269,8 @@ def connect_sync(
         lambda: connect(
             target,
             domain=domain,
+            token=token,
+            tls=tls,
             listen=listen,
             ui_port=ui_port,
             archive=archive,

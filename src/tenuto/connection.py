@@ -11,11 +11,14 @@ from tenuto.sdk.client import Client
 from tenuto.sdk.codec import Payloads
 from tenuto.sdk.interceptors import Interceptor
 from tenuto.sdk.retry import micros
-from tenuto.wire import methods, pb
+from tenuto.wire import http2, methods, pb
 from tenuto.wire.address import DEFAULT_ADDRESS, DEFAULT_HOST, split_address, split_addresses
+from tenuto.wire.bearer import Bearer, Token
+from tenuto.wire.credentials import Credentials
 from tenuto.wire.following import FollowingChannel
 from tenuto.wire.link_client import LinkChannel
 from tenuto.wire.methods import Channel
+from tenuto.wire.tls import Tls
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +29,37 @@ def _port(number: int) -> int:
     return number
 
 
+def _link(
+    stack: contextlib.AsyncExitStack,
+    address: str,
+    domain: str,
+    token: Token | None,
+    tls: Tls | bool | None,
+    env: Env,
+) -> Channel:
+    named = Credentials.of_environment()
+    token, tls = named.token() if token is None else token, named.tls() if tls is None else tls
+    if not isinstance(tls, Tls | bool | None):
+        raise ValueError(f"`tls` must be a tenuto.Tls or a bool, not {type(tls).__name__}.")
+    dial = http2.dialer(Tls() if tls is True else tls or None)
+    if bearer := Bearer(token, env) if token else None:
+        stack.callback(bearer.close)
+    link = (
+        FollowingChannel(address, domain, env, dial, bearer)
+        if len(split_addresses(address)) > 1
+        else LinkChannel(address, env, dial, bearer=bearer)
+    )
+    stack.push_async_callback(link.close)
+    return link
+
+
 @contextlib.asynccontextmanager
 async def connect(
     target: str | None = None,
     *,
     domain: str | None = None,
+    token: Token | None = None,
+    tls: Tls | bool | None = None,
     listen: str | None = None,
     ui_port: int | None = None,
     archive: str | None = None,
@@ -47,6 +76,10 @@ async def connect(
     `ui_port=8088` it serves the web UI on 127.0.0.1; `archive` is as for `tenuto server`. `domain`
     is by default `TENUTO_DOMAIN`, or else "default". `payloads` and `interceptors` also hold for
     the client's workers.
+
+    `token` is a JWT, a `Path` to a file with one, or a function that gives one; the last two are
+    asked again before it expires. `tls` is a `Tls`, or True to trust the system's authorities.
+    By default both come from the environment, as the CLI's do.
     """
     target = target or os.environ.get("TENUTO_ADDRESS") or DEFAULT_ADDRESS
     domain = domain or os.environ.get("TENUTO_DOMAIN") or "default"
@@ -54,6 +87,8 @@ async def connect(
     async with contextlib.AsyncExitStack() as stack:
         channel: Channel
         if "://" in target:
+            if token or tls:
+                raise ValueError("`token` and `tls` are for a server's address, not a store's URL.")
             from tenuto.engine.settings import Settings  # A remote client needs none of these.
             from tenuto.node.node import Listen, Ui, run_node
 
@@ -69,10 +104,7 @@ async def connect(
             name = "listen" if listen else "archive" if archive else "ui_port"
             raise ValueError(f"`{name}` needs a store's URL, but {target!r} is a server's address.")
         else:
-            has_many = len(split_addresses(target)) > 1
-            link = FollowingChannel(target, domain, env) if has_many else LinkChannel(target, env)
-            channel, address = link, target
-            stack.push_async_callback(link.close)
+            channel, address = _link(stack, target, domain, token, tls, env), target
         client = Client(channel, domain, env, address, payloads, interceptors)
         stack.push_async_callback(client.leases.close)
         request = pb.DescribeDomainRequest(name=domain)

@@ -72,7 +72,6 @@ def test_the_cluster(cli):
     assert cli.json("cluster get-search-attr")[0][f"Floor{cli.id}"] == "int"
     assert "sqlite" in cli("admin cluster describe", CADENCE_CLI_TRANSPORT_PROTOCOL="grpc")
     assert "serving" in cli("cluster health") and cli.json("cluster nodes") == []
-    assert "CADENCE_CLI_JWT" in cli.fails("cl get-search-attr", CADENCE_CLI_JWT="abc")
 
 
 def test_a_schedule_from_creation_to_deletion(alone):

@@ -279,8 +279,7 @@ def test_nothing_that_a_user_wrote_acts_on_the_terminal(cli):
         ("wf list --domain nowhere", 1, "no domain 'nowhere'"),
         ("wf listarchived -q x", 1, "has no archive"),
         ("admin queue reset", 1, "no such part"),
-        ("--jwt abc wf list", 1, "no authentication. Leave out --jwt"),
-        ("-tcp ca.pem wf list", 1, "no TLS"),
+        ("-tcp ca.pem wf list", 1, "Cannot read ca.pem"),
         ("-t tchannel wf list", 1, "Use --transport grpc"),
     ],
 )

@@ -216,7 +216,7 @@ async def test_the_link_splits_large_turns_and_refuses_what_cannot_fit(node):
 @pytest.mark.parametrize("kind", [*ApiError.__subclasses__(), tenuto.AlreadyCompleted, Internal])
 def test_every_error_crosses_the_link_as_itself(kind):
     error = from_status(kind("why").status())
-    assert (type(error), str(error)) == (kind, "why")
+    assert (type(error), str(error)) == (kind, str(kind("why")))
 
 
 @given(st.lists(st.binary(max_size=20), max_size=5), st.integers(1, 9))

@@ -284,10 +284,15 @@ class InProcessChannel:
 
     def __init__(self, engine: Engine, token: bytes | None = None) -> None:
         """Its calls have the server's own rights, or else those of the token."""
+        self.verifier = engine.verifier
+        self._engine = engine
         self._serve = Api(engine).serve
         self._parking = engine.parking
         self._caller = Caller(_IN_PROCESS + engine.env.new_id(), knows_completed=True)
         self._caller.token, self._caller.is_server = token or b"", token is None
+
+    def acting_for(self, token: bytes) -> InProcessChannel:
+        return InProcessChannel(self._engine, token) if self.verifier else self
 
     def succeeds(self, holder: str) -> bool:
         """Whether a link was that of an earlier process on this store, and so has died."""

@@ -2,12 +2,15 @@
 
 import ipaddress
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
 from msgspec import Meta
 
 from tenuto.configuring import Section
+
+if TYPE_CHECKING:
+    from tenuto.wire.tls import ServerTls
 
 
 class TlsSettings(Section, frozen=True):
@@ -22,6 +25,19 @@ class TlsSettings(Section, frozen=True):
             raise ValueError("TLS needs both a certFile and a keyFile")
         if self.require_client_auth and not self.ca_files:
             raise ValueError("requireClientAuth needs caFiles, or any public certificate would do")
+
+    def for_listeners(self) -> ServerTls:
+        """Raises `BadCredentials`."""
+        from tenuto.wire.tls import ServerTls, Tls
+
+        files = Tls(
+            ca_file=self.ca_files,
+            cert_file=self.cert_file,
+            key_file=self.key_file,
+            server_name=self.server_name or None,
+        )
+        (tls := ServerTls(files, self.require_client_auth)).context()
+        return tls
 
 
 class AuthSettings(Section, frozen=True):

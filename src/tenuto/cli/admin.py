@@ -37,7 +37,7 @@ cluster.lacks(
 @cluster.command("add-search-attr/asa")
 @click.option("--search_attr_key", "name", required=True)
 @click.option("--search_attr_type", "kind", type=values.ATTRIBUTE_TYPE, required=True)
-@flags.refused("--security_token", "--st", reason="This server has no authentication.")
+@flags.refused("--security_token", "--st", reason="This server takes tokens by --jwt.")
 @click.pass_obj
 def add_search_attribute(session: Session, name: str, kind: pb.IndexedValueType) -> None:
     """Add a search attribute. Its type cannot be changed afterwards."""

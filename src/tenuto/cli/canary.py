@@ -3,13 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tenuto.cli import flags, inputs, output, running, values
+from tenuto.cli.session import Session
 from tenuto.core.builtin import SYSTEM
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _TONES = {"passed": "good", "failed": "bad", "skipped": "warning"}
 @dataclass(frozen=True)
 class _Setup:
     files: list[Path]
-    address: str
+    session: Session
     is_address_given: bool
 
     @functools.cached_property
@@ -38,16 +39,17 @@ class _Setup:
 
     async def clients(self, stack: contextlib.AsyncExitStack) -> list[Client]:
         """One for each of the canary's domains, which this registers."""
-        from tenuto.connection import connect
         from tenuto.system.canary.running import PAYLOADS, register
         from tenuto.wire.address import split_address
 
-        canary = self.config.canary
-        address = self.address if self.is_address_given else self.config.cadence.address
-        split_address(address := address or self.address)
-        async with connect(address, domain=SYSTEM) as client:
+        canary, server, session = self.config.canary, self.config.cadence, self.session
+        address = session.address if self.is_address_given else server.address
+        split_address(address := address or session.address)
+        authority = session.credentials.server_ca or server.tls_ca_file
+        session = replace(session, credentials=replace(session.credentials, server_ca=authority))
+        async with session.connect(address, SYSTEM) as client:
             await register(client, canary)
-        connections = (connect(address, domain=name, payloads=PAYLOADS) for name in canary.domains)
+        connections = (session.connect(address, name, payloads=PAYLOADS) for name in canary.domains)
         return [await stack.enter_async_context(each) for each in connections]
 
 
@@ -81,7 +83,7 @@ def canary(context: click.Context, root: str, config: str, env: str, zone: str) 
     files = [each for each in (path, *(path / f"{n}.yaml" for n in names)) if each.is_file()]
     if not files and any(is_given(context, name) for name in context.params):
         raise click.ClickException(f"There is no {path / env}.yaml, nor a file {path}.")
-    context.obj = _Setup(files, context.obj.address, is_given(context.find_root(), "address"))
+    context.obj = _Setup(files, context.obj, is_given(context.find_root(), "address"))
 
 
 @canary.command()

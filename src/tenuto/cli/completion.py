@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 import click
 
+from tenuto.cli import credentials
 from tenuto.cli.session import Session
 
 _PATIENCE = 1_000_000
@@ -33,12 +34,13 @@ def _asking(names: Callable[[Session, str], Iterable[str]]) -> Completer:
     def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
         import re
 
-        from tenuto.wire.address import BadAddress
+        from tenuto.wire.address import BadAddress, BadCredentials
         from tenuto.wire.errors import ApiError
 
         shared = context.find_root().params
         session = Session(shared.get("address") or "", shared.get("domain_name") or "", _PATIENCE)
-        with contextlib.closing(session), contextlib.suppress(ApiError, BadAddress):
+        session.credentials = credentials.given(context.find_root())
+        with contextlib.closing(session), contextlib.suppress(ApiError, BadAddress, BadCredentials):
             found = {name for name in names(session, typed) if name.startswith(typed)}
             # Bash puts a completion on the command line as it is, without quotes.
             return sorted(name for name in found if re.fullmatch(r"[\w.:@/+=-]+", name))

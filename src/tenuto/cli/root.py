@@ -13,6 +13,7 @@ from tenuto.cli import (
     canary,
     cluster,
     completion,
+    credentials,
     dev,
     domain,
     flags,
@@ -29,11 +30,9 @@ from tenuto.cli import (
     workflow,
 )
 from tenuto.cli.session import Session
-from tenuto.wire.address import DEFAULT_ADDRESS, BadAddress
+from tenuto.wire.address import DEFAULT_ADDRESS, BadAddress, BadCredentials
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # As a shell reports SIGINT and SIGPIPE.
-
-_NO_AUTH = "This server has no authentication."
 
 
 def _explained(error: Exception) -> str | None:
@@ -56,7 +55,8 @@ def _explained(error: Exception) -> str | None:
         return f"Cannot write the output: {error.strerror}."
     if isinstance(error, UnicodeEncodeError):
         return f"{error.object!r} is not valid text. Check the terminal's encoding."
-    return str(error) if isinstance(error, ApiError | BadAddress | BadExport) else None
+    is_known = isinstance(error, ApiError | BadAddress | BadCredentials | BadExport)
+    return str(error) if is_known else None
 
 
 class _Root(flags.Group):
@@ -136,27 +136,25 @@ def _shared[F: Callable[..., Any]](
     type=values.Word("grpc", "tchannel"),
     hidden=True,
 )
-@flags.refused("--jwt", envvar="CADENCE_CLI_JWT", reason=_NO_AUTH)
-@flags.refused(
-    "--jwt-private-key", "--jwt-pk", envvar="CADENCE_CLI_JWT_PRIVATE_KEY", reason=_NO_AUTH
-)
-@flags.refused(
-    "--tls_cert_path", "--tcp", envvar="CADENCE_CLI_TLS_CERT_PATH", reason="This server has no TLS."
-)
+@credentials.options()
 @click.version_option(None, "--version", "-v", package_name="tenuto")
 @click.pass_context
 def root(
     context: click.Context,
+    /,
     address: str,
     domain_name: str,
     context_timeout: int,
     app: str | None,
     transport: str | None,
+    **_: str | None,
 ) -> None:
     """Tenuto, a durable workflow engine. It takes the commands and flags of `cadence`."""
     if transport == "tchannel":
         raise click.ClickException("This command speaks only gRPC. Use --transport grpc.")
-    context.obj = Session(address, domain_name, context_timeout * 1_000_000, app)
+    context.obj = Session(
+        address, domain_name, context_timeout * 1_000_000, app, credentials.given(context)
+    )
     context.call_on_close(context.obj.close)
 
 
@@ -172,6 +170,7 @@ root.add_command(cluster.cluster)
 root.add_command(search_index.search_index)
 root.add_command(admin.admin)
 root.add_command(canary.canary)
+root.add_command(credentials.token)
 root.add_command(schema.schema)
 root.add_command(store.store)
 root.add_command(completion.completion)

@@ -17,7 +17,7 @@ LOG_FORMAT_HELP = "By default text on a terminal, and JSON elsewhere."
 
 def run[T](body: Coroutine[Any, Any, T]) -> T:
     from tenuto.store.protocol import StoreError
-    from tenuto.wire.address import BadAddress
+    from tenuto.wire.address import BadAddress, BadCredentials
     from tenuto.wire.errors import ApiError
 
     if sys.platform == "win32":
@@ -26,7 +26,7 @@ def run[T](body: Coroutine[Any, Any, T]) -> T:
         from uvloop import run as run_loop
     try:
         return run_loop(body)
-    except (ApiError, BadAddress, StoreError) as error:
+    except (ApiError, BadAddress, BadCredentials, StoreError) as error:
         raise click.ClickException(str(error)) from None
 
 

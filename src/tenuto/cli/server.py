@@ -123,15 +123,16 @@ def serve(config: Config, group: Group, on_ready: Callable[[Node], None] = lambd
 
     log = logging.getLogger("tenuto.server")
     host, insecure, ui = config.listen.host, config.listen.insecure, config.ui
-    ui_listen = Listen(host, UI_PORT if ui.port is None else ui.port, insecure)
+    tls = config.tls.for_listeners() if config.tls else None
+    ui_listen = Listen(host, UI_PORT if ui.port is None else ui.port, insecure, tls=tls)
 
     async def run() -> None:
         stop = running.stop_signal()
         starting = run_node(
             config.store,
             Env(),
-            Listen(host, config.listen.port, insecure, config.advertise),
-            Settings(archives=config.archive),
+            Listen(host, config.listen.port, insecure, config.advertise, tls),
+            Settings(archives=config.archive, auth=config.auth),
             Ui(ui_listen, may_move=ui.port is None, hosts=ui.hosts) if ui.enabled else None,
             config.search_index,
             group=group,

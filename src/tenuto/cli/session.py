@@ -7,15 +7,19 @@ while a command waits at a prompt or behind a pager.
 import contextlib
 import functools
 from collections.abc import Callable, Coroutine, Iterator
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from tenuto.wire.credentials import Credentials
 
 if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
 
+    from tenuto.sdk.client import Client
     from tenuto.sdk.codec import Codec, Payloads
     from tenuto.wire import pb
     from tenuto.wire.link_client import LinkChannel
@@ -33,6 +37,7 @@ class Session:
     domain: str
     timeout: int  # Of each call, in microseconds.
     app: str | None = None  # The module whose `tenuto.Payloads` applies.
+    credentials: Credentials = field(default_factory=Credentials)
 
     @functools.cached_property
     def identity(self) -> str:
@@ -45,12 +50,29 @@ class Session:
             user = "tenuto"
         return f"{user}@{socket.gethostname()}"
 
-    @functools.cached_property
-    def _channel(self) -> LinkChannel:
+    def new_link(self) -> LinkChannel:
+        """It dials at its first call."""
         from tenuto.env import Env
+        from tenuto.wire import http2
+        from tenuto.wire.bearer import Bearer
         from tenuto.wire.link_client import LinkChannel
 
-        return LinkChannel(self.address, Env())
+        env, token, dial = Env(), self.credentials.token(), http2.dialer(self.credentials.tls())
+        return LinkChannel(self.address, env, dial, bearer=Bearer(token, env) if token else None)
+
+    def connect(
+        self, address: str, domain: str, **settings: Any
+    ) -> AbstractAsyncContextManager[Client]:
+        """An SDK client with the command's credentials."""
+        from tenuto.connection import connect
+
+        if "://" not in address:
+            settings |= {"token": self.credentials.token(), "tls": self.credentials.tls() or False}
+        return connect(address, domain=domain, **settings)
+
+    @functools.cached_property
+    def _channel(self) -> LinkChannel:
+        return self.new_link()
 
     @functools.cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:

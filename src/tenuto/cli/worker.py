@@ -53,7 +53,6 @@ def _work(job: _Job) -> None:
     import logging
     from datetime import timedelta
 
-    from tenuto.connection import connect
     from tenuto.node import logs
     from tenuto.wire.errors import Unavailable
 
@@ -68,9 +67,9 @@ def _work(job: _Job) -> None:
             client, warned = None, False
             while client is None:
                 try:
-                    connection = connect(
+                    connection = job.where.connect(
                         job.where.address,
-                        domain=job.where.domain,
+                        job.where.domain,
                         wait=timedelta(seconds=0.5),
                         payloads=payloads,
                     )

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from tenuto.auth.settings import AuthSettings, TlsSettings
 from tenuto.configuring import BadSetting, Layers, Section
 from tenuto.metrics.config import Metrics
 from tenuto.node.dynamic.section import DynamicConfig
@@ -49,6 +50,8 @@ class Config(Section, frozen=True):
     metrics: Metrics = Metrics()
     log: Log = Log()
     dynamic_config: DynamicConfig = DynamicConfig()
+    tls: TlsSettings | None = None
+    auth: AuthSettings | None = None
 
 
 def gather(

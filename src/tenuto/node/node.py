@@ -1,6 +1,7 @@
 """One node: a store, the engine on it, and the ways in."""
 
 import contextlib
+import functools
 import ipaddress
 import logging
 import socket
@@ -26,6 +27,7 @@ from tenuto.wire.address import DEFAULT_HOST, TCHANNEL_OFFSET, BadAddress, split
 from tenuto.wire.grpc_server import GrpcServer
 from tenuto.wire.link_client import Dial
 from tenuto.wire.service import Service
+from tenuto.wire.tls import ServerTls
 from tenuto.wire.tchannel.server import TChannelServer
 
 if TYPE_CHECKING:
@@ -42,17 +44,26 @@ class Listen:
     advertise: str = ""
     """Where other nodes reach this one, if that is not where it listens."""
 
-    def check(self) -> None:
+    tls: ServerTls | None = None
+
+    def check(self, *, needs_tokens: bool = False) -> None:
         try:
             found = socket.getaddrinfo(self.host or None, self.port, flags=socket.AI_PASSIVE)
         except (OSError, UnicodeError) as error:
             raise BadAddress(f"Cannot listen on {self.host!r}: {error}.") from None
         local = all(ipaddress.ip_address(address[4][0]).is_loopback for address in found)
-        if not local and not self.insecure:
+        if local or self.insecure:
+            return
+        if not (needs_tokens or (self.tls and self.tls.is_mutual)):
             raise BadAddress(
-                f"Refusing to listen on {self.host!r}: other machines could reach it, and there "
-                "is no authentication. Use 127.0.0.1 or, on a network that you trust, "
-                "`tenuto server --insecure`."
+                f"Refusing to listen on {self.host!r}: other machines could reach it, and do "
+                "anything. Use 127.0.0.1, configure `auth` or `tls.requireClientAuth`, or, on a "
+                "network that you trust, give --insecure."
+            )
+        if not self.tls:
+            log.warning(
+                "Tokens reach %s in clear text. Configure `tls`, unless a proxy encrypts them.",
+                self.at(self.port),
             )
 
     def at(self, port: int) -> str:
@@ -66,8 +77,10 @@ class Listen:
             host = socket.gethostname()
         return replace(self, host=host).at(port)
 
-    async def bind(self, listen: Callable[[str, int], Awaitable[int]], what: str = "") -> str:
-        """Gives the address, with the port that was chosen."""
+    async def bind(self, listen: Callable[..., Awaitable[int]], what: str = "") -> str:
+        """Gives the address, with the port that was chosen. `listen` must take `tls`."""
+        if self.tls:
+            listen = functools.partial(listen, tls=self.tls)
         try:
             return self.at(await listen(self.host, self.port))
         except OSError as error:
@@ -139,10 +152,12 @@ async def run_node(
 ) -> AsyncIterator[Node]:
     """Serve for the length of the block. A store given by its URL is opened and closed here."""
     network = network or Network()
-    if listen:
-        listen.check()
-    if ui:
-        ui.listen.check()
+    for each in filter(None, (listen, ui.listen if ui else None)):
+        each.check(needs_tokens=bool(settings and settings.auth))
+    near = far = network.dial
+    if listen and listen.tls:
+        files = listen.tls.files
+        near, far = http2.dialer(files), http2.dialer(replace(files, server_name=None))
     async with contextlib.AsyncExitStack() as stack:
         if isinstance(store, str):
             settings = settings or Settings()
@@ -150,10 +165,10 @@ async def run_node(
             settings = replace(settings, archives=archives)
             store = await open_store(store, env, search_index)
             stack.push_async_callback(store.close)
-        engine = Engine(store, env, settings, network.dial, group)
+        engine = Engine(store, env, settings, near, group)
         monitor = Monitor(engine, metrics or Metrics())
         await stack.enter_async_context(monitor.reporting())
-        replicator = Replicator(engine, network.dial) if group.others else None
+        replicator = Replicator(engine, far) if group.others else None
         if replicator:
             stack.push_async_callback(replicator.remotes.close)
         stack.push_async_callback(engine.stop)
@@ -207,6 +222,7 @@ async def _serve_ui(
     from tenuto.web.server import WebServer  # An embedded engine seldom needs it.
 
     names = (split_address(host)[0] for host in ui.hosts)
+    scheme = "https" if ui.listen.tls else "http"
     server = WebServer(channel, env, [ui.listen.host, *names], api, monitor)
     try:
         address = await ui.listen.bind(server.listen, " for the web UI")
@@ -214,8 +230,10 @@ async def _serve_ui(
         if not ui.may_move:
             raise
         address = await replace(ui.listen, port=0).bind(server.listen, " for the web UI")
-        log.warning("Port %d is taken, so the web UI is at http://%s", ui.listen.port, address)
+        log.warning(
+            "Port %d is taken, so the web UI is at %s://%s", ui.listen.port, scheme, address
+        )
     try:
-        yield f"http://{address}"
+        yield f"{scheme}://{address}"
     finally:
         await server.close()

@@ -26,7 +26,6 @@ from tenuto.sdk.schedules import Schedule
 from tenuto.sdk.workflows import Workflow
 from tenuto.wire import lanes, methods, pb
 from tenuto.wire.errors import BadRequest, WorkflowExists
-from tenuto.wire.link_client import LinkChannel
 from tenuto.wire.methods import Channel, Method
 
 _CALLS_AT_ONCE = 1000
@@ -97,7 +96,7 @@ class Client:
         self.watching = asyncio.Semaphore(_WAITS_AT_ONCE)
         self.glancing = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._executing = 0
-        self.leases = Leases(channel, env, address if isinstance(channel, LinkChannel) else None)
+        self.leases = Leases(channel, env, has_stand_in=bool(address))
         self.codec = make_codec(payloads or Payloads(), domain, ServerBlobs(self.call, domain), env)
         self.payload_counts = self.codec.counts
 

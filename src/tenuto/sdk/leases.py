@@ -10,6 +10,7 @@ from tenuto.sdk.calls import persist
 from tenuto.sdk.standin import StandIn
 from tenuto.wire import methods
 from tenuto.wire.errors import ApiError
+from tenuto.wire.link_client import LinkChannel
 from tenuto.wire.messages import ActivityTask, DecisionTask, Lease, Resume, Tokens
 from tenuto.wire.methods import Channel
 
@@ -18,13 +19,13 @@ _STALL = 4 * SECOND
 
 
 class Leases:
-    def __init__(self, channel: Channel, env: Env, remote: str | None) -> None:
+    def __init__(self, channel: Channel, env: Env, *, has_stand_in: bool) -> None:
         self.held: dict[bytes, Callable[[Lease], None] | None] = {}
         """Each task's token, with whom to tell if it is cancelled or lost."""
 
         self._channel = channel
         self._env = env
-        self._remote = remote
+        self._has_stand_in = has_stand_in
         self._stand_in: StandIn | None = None
         self._awake_at = self._stalled_at = 0
         self._tasks: set[asyncio.Task[None]] = set()
@@ -38,7 +39,8 @@ class Leases:
             self._awake_at = self._env.clock.now()
             self._spawn(self._renew())
             # An engine in this process is blocked along with us, and allows for that itself.
-            self._stand_in = StandIn(self._remote, self.held) if self._remote else None
+            if self._has_stand_in and isinstance(self._channel, LinkChannel):
+                self._stand_in = StandIn(self._channel.twin(), self.held)
 
     async def close(self) -> None:
         if self._stop_listening:

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Collection
 
-from tenuto.env import SECOND, Env
+from tenuto.env import SECOND
 from tenuto.sdk import sites
 from tenuto.wire import methods
 from tenuto.wire.errors import ApiError
@@ -21,8 +21,8 @@ _WORTH_A_WARNING = 5
 
 
 class StandIn:
-    def __init__(self, address: str, held: Collection[bytes]) -> None:
-        self._address = address
+    def __init__(self, link: LinkChannel, held: Collection[bytes]) -> None:
+        self._link = link  # It dials only when it is first needed.
         self._held = held
         self._loop = asyncio.get_running_loop()
         self._watched = threading.get_ident()
@@ -31,7 +31,7 @@ class StandIn:
         threading.Thread(target=self._watch, name="tenuto-stand-in", daemon=True).start()
 
     def _watch(self) -> None:
-        link = LinkChannel(self._address, Env())  # It dials only when it is first needed.
+        link = self._link
         with asyncio.Runner() as runner:
             while not self._stopped.wait(_SECONDS) and not self._loop.is_closed():
                 answered, ticks = threading.Event(), 0

@@ -66,7 +66,7 @@ class Step:
 
 
 class Digest:
-    def __init__(self, channel: Channel, domain: str, execution: pb.WorkflowExecution) -> None:
+    def __init__(self, domain: str, execution: pb.WorkflowExecution) -> None:
         self.length = 0
         self.began = self._latest = 0
         self._gaps: list[tuple[int, int]] = []  # A heap of lengths, each with its start.
@@ -78,7 +78,6 @@ class Digest:
         self.work = array("q")  # All but those of decisions that went well.
         self.problems = array("q")
         self.signals = array("q")
-        self._channel = channel
         self._request: dict[str, Any] = {
             "domain": domain,
             "workflow_execution": {
@@ -93,11 +92,11 @@ class Digest:
         self._updates: dict[str, Step] = {}
         self._deciding_since = 0
 
-    async def extend(self, length: int) -> None:
+    async def extend(self, channel: Channel, length: int) -> None:
         """`length` is known to be there, so no call waits."""
         async with self._reading:
             while self.length < length:
-                page = await self._page(self._next_token, 0)
+                page = await self._page(channel, self._next_token, 0)
                 if not page.history.events:
                     raise NotFound(f"The history ends at event {self.length}.")
                 if self._unmarked >= _MARK_BYTES:
@@ -108,7 +107,7 @@ class Digest:
                 self._take(page.history.events)
                 self._next_token = page.next_page_token
 
-    async def read(self, ids: Sequence[int]) -> list[pb.HistoryEvent]:
+    async def read(self, channel: Channel, ids: Sequence[int]) -> list[pb.HistoryEvent]:
         """These events, whose ids must rise."""
         found: list[pb.HistoryEvent] = []
         next_id, token = 1, b""
@@ -119,7 +118,7 @@ class Digest:
             mark = bisect.bisect_right(self._firsts, wanted) - 1
             if self._firsts[mark] > next_id:
                 next_id, token = self._firsts[mark], self._tokens[mark]
-            page = await self._page(token, ids[-1] - next_id + 1)
+            page = await self._page(channel, token, ids[-1] - next_id + 1)
             held = page.history.events
             for each in ids[len(found) :]:
                 if each - next_id >= len(held):
@@ -138,12 +137,14 @@ class Digest:
         index = bisect.bisect_right(self.decisions, event_id)
         return self.decisions[index - 1] if index else 0
 
-    async def _page(self, token: bytes, size: int) -> pb.GetWorkflowExecutionHistoryResponse:
+    async def _page(
+        self, channel: Channel, token: bytes, size: int
+    ) -> pb.GetWorkflowExecutionHistoryResponse:
         await asyncio.sleep(0)  # In process, a call need not give other tasks a turn.
         request = pb.GetWorkflowExecutionHistoryRequest(
             next_page_token=token, page_size=size, **self._request
         )
-        return await self._channel.call(methods.HISTORY, request)
+        return await channel.call(methods.HISTORY, request)
 
     def _take(self, page: Iterable[pb.HistoryEvent]) -> None:
         for event in page:
@@ -241,16 +242,16 @@ class Digest:
 class Digests:
     """Those of the runs that were looked at last."""
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self) -> None:
         self._kept: OrderedDict[tuple[str, str, str], Digest] = OrderedDict()
 
-    async def of(self, domain: str, info: pb.WorkflowExecutionInfo) -> Digest:
+    async def of(self, channel: Channel, domain: str, info: pb.WorkflowExecutionInfo) -> Digest:
+        """Visitors share them. That one has `info` shows that they may read the run."""
         execution, kept = info.workflow_execution, self._kept
         key = (domain, execution.workflow_id, execution.run_id)
-        digest = kept[key] = kept.get(key) or Digest(self._channel, domain, execution)
+        digest = kept[key] = kept.get(key) or Digest(domain, execution)
         kept.move_to_end(key)
-        await digest.extend(info.history_length)
+        await digest.extend(channel, info.history_length)
         while len(kept) > _KEPT_RUNS or sum(each.length for each in kept.values()) > _KEPT_EVENTS:
             kept.popitem(last=False)
         return digest

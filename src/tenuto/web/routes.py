@@ -25,12 +25,12 @@ from tenuto.web.pages import (
     scans,
     schedules,
     search,
+    signing_in,
     task_lists,
 )
-from tenuto.web.visit import Site, Visit, status_of
+from tenuto.web.visit import Entrance, Site, Visit, status_of
 from tenuto.wire import methods, pb
-from tenuto.wire.errors import ApiError, NotFound
-from tenuto.wire.methods import Channel
+from tenuto.wire.errors import ApiError, BadToken, NotFound
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +78,8 @@ _PAGES: dict[str, Page] = {
     _RUN + "/query-types": queries.types,
 }
 _FORMS: dict[str, Page] = {
+    "/sign-in": signing_in.sign_in,
+    "/sign-out": signing_in.sign_out,
     _DOMAIN + "/schedules/{name}/pause": schedules.pause,
     _DOMAIN + "/schedules/{name}/resume": schedules.resume,
     _RUN + "/query": queries.ask,
@@ -89,10 +91,11 @@ _FORMS: dict[str, Page] = {
     _RUN + "/terminate": actions.terminate,
     _RUN + "/restart": actions.restart,
 }
+_PUBLIC = (_asset, signing_in.sign_in, signing_in.sign_out)
 
 
-def application(channel: Channel, env: Env) -> ASGIApp:
-    site = Site(channel, env)
+def application(entrance: Entrance, env: Env) -> ASGIApp:
+    site = Site(entrance, env)
 
     def route(path: str, page: Page, verbs: list[str]) -> Route:
         async def endpoint(request: Request) -> Response:
@@ -120,6 +123,8 @@ def application(channel: Channel, env: Env) -> ASGIApp:
 async def _answer(visit: Visit, page: Page) -> Response:
     known = ""
     try:
+        if visit.site.verifier and page not in _PUBLIC:
+            visit.rights = await visit.site.verifier.verify(visit.credential)
         if visit.domain:
             await visit.call(methods.DESCRIBE_DOMAIN, pb.DescribeDomainRequest(name=visit.domain))
             visit.where = await visit.call(methods.WHERE, visit.domain)
@@ -127,6 +132,8 @@ async def _answer(visit: Visit, page: Page) -> Response:
         if visit.is_post:
             await visit.read_form()
         return await page(visit)
+    except BadToken as error:
+        return signing_in.form(visit, str(error) if visit.credential else "", 401)
     except ApiError as error:
         code, message = status_of(error), str(error)
     except HTTPException as error:

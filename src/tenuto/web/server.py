@@ -13,8 +13,9 @@ from uvicorn.server import ServerState
 from tenuto.env import Env
 from tenuto.web import monitoring, routes, yarpc
 from tenuto.web.guards import Guards
-from tenuto.wire.methods import Channel
+from tenuto.web.visit import Entrance
 from tenuto.wire.service import Service
+from tenuto.wire.tls import ServerTls
 
 _CONNECTIONS = 1000
 
@@ -36,9 +37,10 @@ class HttpServer:
             limit_concurrency=_CONNECTIONS,
         )
 
-    async def listen(self, host: str, port: int) -> int:
+    async def listen(self, host: str, port: int, tls: ServerTls | None = None) -> int:
+        context = tls.context("http/1.1") if tls else None
         loop = asyncio.get_running_loop()
-        self._listener = await loop.create_server(self._protocol, host or None, port)
+        self._listener = await loop.create_server(self._protocol, host or None, port, ssl=context)
         return int(self._listener.sockets[0].getsockname()[1])
 
     async def close(self) -> None:
@@ -63,14 +65,14 @@ class HttpServer:
 class WebServer(HttpServer):
     def __init__(
         self,
-        channel: Channel,
+        entrance: Entrance,
         env: Env,
         hosts: Sequence[str],
         api: Service | None = None,
         node: monitoring.Watched | None = None,
     ) -> None:
         """`hosts` are the names, besides those of loopback, by which a browser may call it."""
-        self._pages = routes.application(channel, env)
+        self._pages = routes.application(entrance, env)
         self._api = yarpc.HttpApi(api, env) if api else None
         super().__init__(monitoring.beside(node, self._route, lambda app: Guards(app, hosts)))
 

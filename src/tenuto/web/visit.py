@@ -4,7 +4,7 @@ import base64
 import binascii
 import uuid
 from collections.abc import Awaitable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import parse_qsl
 
 from starlette.exceptions import HTTPException
@@ -16,16 +16,22 @@ from tenuto.views import words
 from tenuto.web import addresses, rendering
 from tenuto.web.digests import Digests
 from tenuto.web.once import Once
-from tenuto.wire import limits
+from tenuto.wire import claims, limits
 from tenuto.wire.errors import ApiError, BadRequest, Code
 from tenuto.wire.methods import Channel, Method
 from tenuto.wire.replication import Where
 
+if TYPE_CHECKING:
+    from tenuto.auth.verifying import Verifier
+    from tenuto.core.rights import Rights
+
+COOKIE = "tenuto-token"
 ROWS = 50
 FORM_BYTES = 512 * limits.KIB  # Decoding this much holds the event loop for about 30 ms.
 _FORM_FIELDS = 20
 _STATUSES = {
     Code.INVALID_ARGUMENT: 400,
+    Code.PERMISSION_DENIED: 403,
     Code.NOT_FOUND: 404,
     Code.ALREADY_EXISTS: 409,
     Code.FAILED_PRECONDITION: 409,
@@ -39,15 +45,24 @@ def status_of(error: ApiError) -> int:
     return _STATUSES.get(error.code, 500)
 
 
+class Entrance(Protocol):
+    """The way to the API. It makes no call itself, so the UI has no rights of its own."""
+
+    @property
+    def verifier(self) -> Verifier | None: ...
+
+    def acting_for(self, token: bytes) -> Channel: ...
+
+
 class Site:
     """What all visits share."""
 
-    def __init__(self, channel: Channel, env: Env) -> None:
-        self.channel = channel
+    def __init__(self, entrance: Entrance, env: Env) -> None:
+        self.channel_for, self.verifier = entrance.acting_for, entrance.verifier
         self.env = env
         self.assets = rendering.Assets()
         self.templates = rendering.templates(self.assets)
-        self.digests = Digests(channel)
+        self.digests = Digests()
         self.once = Once()
 
 
@@ -61,11 +76,21 @@ class Visit:
         self.is_post = request.method == "POST"
         self.form: dict[str, str] = {}
         self.where: Where | None = None  # Of the domain, once that is known to exist.
+        self.rights: Rights | None = None  # Once the token is verified.
+        self.credential, self.is_by_cookie = b"", False
+        if site.verifier:
+            header = request.headers.get(site.verifier.settings.web_header, "")
+            if header.lower().startswith("basic "):  # A proxy's own password.
+                header = ""
+            given = request.headers.get(claims.HEADER) or header
+            self.credential = (given or request.cookies.get(COOKIE, "")).encode()
+            self.is_by_cookie = not given
+        self.channel = site.channel_for(self.credential)
 
     def call[Q, R](
         self, method: Method[Q, R], request: Q, timeout: int = 30 * SECOND
     ) -> Awaitable[R]:
-        return self.site.channel.call(method, request, timeout)
+        return self.channel.call(method, request, timeout)
 
     def arg(self, name: str, default: str = "") -> str:
         """From the form, or else from the address."""

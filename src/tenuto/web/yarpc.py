@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from tenuto.env import MILLISECOND, SECOND, Env
-from tenuto.wire import claims, grpc, limits, proto_json, unary
+from tenuto.wire import grpc, limits, proto_json, unary
 from tenuto.wire.errors import ApiError, BadRequest, Unimplemented, busy
 from tenuto.wire.service import Caller, Service
 from tenuto.wire.shares import Shares
@@ -133,7 +133,7 @@ def _caller(given: dict[bytes, bytes]) -> Caller:
         return given.get(f"rpc-header-{name}".encode()) or given.get(name.encode())
 
     caller = unary.caller(header)
-    caller.token = claims.bare(header(claims.HEADER) or given.get(b"authorization", b""))
+    caller.token = caller.token or given.get(b"authorization", b"")
     return caller
 
 

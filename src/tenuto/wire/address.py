@@ -14,6 +14,10 @@ class BadAddress(ValueError):
     """An address is malformed, or cannot be listened on."""
 
 
+class BadCredentials(ValueError):
+    """A token, a key or a certificate cannot be used."""
+
+
 def split_address(address: str, port: int = DEFAULT_PORT) -> tuple[str, int]:
     """The host and port of `host`, `host:port` or `:port`."""
     with contextlib.suppress(ValueError):

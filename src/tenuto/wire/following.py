@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from tenuto.env import SECOND, Env
 from tenuto.wire import http2, methods
 from tenuto.wire.address import split_addresses
+from tenuto.wire.bearer import Bearer
 from tenuto.wire.errors import ApiError, BadRequest, DomainNotActive, NotFound, Unavailable
 from tenuto.wire.link_client import Dial, LinkChannel
 from tenuto.wire.messages import Poll
@@ -27,10 +28,17 @@ _PAUSE = SECOND // 50
 
 
 class FollowingChannel:
-    def __init__(self, address: str, domain: str, env: Env, dial: Dial = http2.dial) -> None:
+    def __init__(
+        self,
+        address: str,
+        domain: str,
+        env: Env,
+        dial: Dial = http2.dial,
+        bearer: Bearer | None = None,
+    ) -> None:
         self._addresses = split_addresses(address)
-        self._domain, self._env, self._dial = domain, env, dial
-        self._any = LinkChannel(address, env, dial)
+        self._domain, self._env, self._dial, self._bearer = domain, env, dial, bearer
+        self._any = LinkChannel(address, env, dial, bearer=bearer)
         self._where: Where | None = None
         self._began = 0
         self._links: dict[str, LinkChannel] = {}  # By cluster.
@@ -117,7 +125,8 @@ class FollowingChannel:
 
     async def _meet(self, address: str) -> None:
         """Find out whose address it is, whenever it first answers."""
-        link, cluster = LinkChannel(address, self._env, self._dial, is_watched=True), ""
+        link = LinkChannel(address, self._env, self._dial, is_watched=True, bearer=self._bearer)
+        cluster = ""
         try:
             while not cluster:
                 try:

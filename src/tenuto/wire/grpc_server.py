@@ -11,6 +11,7 @@ from tenuto.wire.errors import ApiError, BadRequest, Unimplemented
 from tenuto.wire.link_server import ServerLink
 from tenuto.wire.service import Service
 from tenuto.wire.shares import Shares
+from tenuto.wire.tls import ServerTls
 
 _NO_DEADLINE = 2 * MINUTE  # Longer than any call is held.
 
@@ -27,8 +28,8 @@ class GrpcServer:
         self._unread = Shares(limits.UNREAD_UNARY_BYTES)
         self._listener = http2.Listener(self._handle)
 
-    async def listen(self, host: str, port: int) -> int:
-        return await self._listener.listen(host, port)
+    async def listen(self, host: str, port: int, tls: ServerTls | None = None) -> int:
+        return await self._listener.listen(host, port, tls)
 
     async def close(self) -> None:
         """Answer the calls that are open, and take no more."""

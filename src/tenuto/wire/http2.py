@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Mapping
 from typing import Any, Protocol, cast
 
 import httpunk
@@ -10,6 +11,7 @@ from httpunk.asyncio import H2ClientProtocol, H2ServerProtocol, ServerConnection
 from httpunk.h2.server import SendStream, ServerRequest
 
 from tenuto.wire.limits import HEADER_BYTES, MIB, OPEN_CALLS
+from tenuto.wire.tls import ClientTls, ServerTls, Tls, mismatch
 
 Request = ServerRequest
 Sender = SendStream
@@ -29,6 +31,11 @@ _CONNECTION_WINDOW = 64 * MIB
 # Small DATA frames that wait to be read are charged to this, and exhausting it ends the connection.
 _FRAME_BUDGET = 256 * MIB
 _FRAME_BYTES = 256 * 1024
+
+
+def _keeps_writing(transport: Any) -> bool:
+    """After the peer's EOF. TLS cannot, and asyncio would log that for each connection."""
+    return bool(transport.can_write_eof())
 
 
 class Listener:
@@ -51,16 +58,22 @@ class Listener:
                     auto_date_header=False,
                 )
 
+            def eof_received(self) -> bool:
+                return super().eof_received() and _keeps_writing(self._transport)  # type: ignore[no-untyped-call]
+
             def handle(self, request: Any) -> Any:
                 return handle(request, self)
 
         self._connections = ServerConnections()
         self._factory = self._connections.track(Connection)
 
-    async def listen(self, host: str, port: int) -> int:
+    async def listen(self, host: str, port: int, tls: ServerTls | None = None) -> int:
         """Start to accept connections, and return the port."""
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(self._factory, host, port, backlog=1024)
+        context = tls.context("h2") if tls else None
+        self._server = await loop.create_server(
+            self._factory, host, port, backlog=1024, ssl=context
+        )
         return int(self._server.sockets[0].getsockname()[1])
 
     async def close(self, grace_seconds: float) -> None:
@@ -84,10 +97,14 @@ class _ClientConnection(H2ClientProtocol):
     def socket(self) -> asyncio.Transport:
         return cast(asyncio.Transport, self._transport)
 
+    def eof_received(self) -> bool:
+        return super().eof_received() and _keeps_writing(self._transport)  # type: ignore[no-untyped-call]
+
     def _make_client(self) -> httpunk.H2Connection:
         return httpunk.H2Connection(
             self,
             authority=self._authority,
+            scheme=self._scheme or "http",
             backend=httpunk.Backend.asyncio,
             initial_window_size=_STREAM_WINDOW,
             data_frame_budget=_FRAME_BUDGET,
@@ -110,17 +127,49 @@ async def _drop(connection: _ClientConnection) -> None:
         await connection.aclose()
 
 
+@contextlib.contextmanager
+def _explaining(tls: ClientTls | None, *, is_connected: bool) -> Iterator[None]:
+    try:
+        yield
+    except FOREIGN:
+        raise
+    except BROKEN as error:
+        raise mismatch(error, tls, is_connected=is_connected) or error from None
+
+
+async def _connect(host: str, port: int, tls: ClientTls | None) -> _ClientConnection:
+    authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    with _explaining(tls, is_connected=False):
+        _, connection = await asyncio.get_running_loop().create_connection(
+            lambda: _ClientConnection(authority=authority, scheme="https" if tls else "http"),
+            host,
+            port,
+            ssl=tls.context() if tls else None,
+            server_hostname=(tls.files.server_name or host) if tls else None,
+        )
+    return connection
+
+
 async def dial(
-    host: str, port: int, path: str, metadata: Mapping[str, str], body: AsyncIterator[bytes]
+    host: str,
+    port: int,
+    path: str,
+    metadata: Mapping[str, str],
+    body: AsyncIterator[bytes],
+    tls: ClientTls | None = None,
 ) -> Duplex:
     """Open a connection with one stream on it, and wait for the response's headers."""
-    authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    _, connection = await asyncio.get_running_loop().create_connection(
-        lambda: _ClientConnection(authority=authority), host, port
-    )
+    connection = await _connect(host, port, tls)
     try:
-        client = await connection.ready()
-        return _Stream(connection, await client.request("POST", path, headers=metadata, body=body))
+        with _explaining(tls, is_connected=True):
+            client = await connection.ready()
+            response = await client.request("POST", path, headers=metadata, body=body)
     except BaseException:
         await _drop(connection)
         raise
+    return _Stream(connection, response)
+
+
+def dialer(tls: Tls | None) -> Callable[..., Awaitable[Duplex]]:
+    """Raises `BadCredentials`."""
+    return functools.partial(dial, tls=ClientTls(tls)) if tls else dial

@@ -14,7 +14,9 @@ from google.rpc.status_pb2 import Status
 from tenuto.env import SECOND, Env, resolve
 from tenuto.wire import grpc, http2, link, methods
 from tenuto.wire.address import TCHANNEL_OFFSET, split_address, split_addresses
+from tenuto.wire.bearer import Bearer
 from tenuto.wire.errors import (
+    AccessDenied,
     ApiError,
     DeadlineExceeded,
     Unavailable,
@@ -24,6 +26,7 @@ from tenuto.wire.errors import (
     from_status,
 )
 from tenuto.wire.methods import Method
+from tenuto.wire.tls import Mismatch
 
 Dial = Callable[[str, int, str, Mapping[str, str], AsyncIterator[bytes]], Awaitable[http2.Duplex]]
 
@@ -46,6 +49,7 @@ class _Link:
         self.reader: asyncio.Task[None] | None = None
         self.ticks = self.chunks = self._count = 0
         self.address = address
+        self.token = b""  # The last that it sent.
 
     def send(self, path: str, body: bytes, timeout: int) -> asyncio.Future[bytes]:
         self._count += 1
@@ -129,6 +133,7 @@ class LinkChannel:
         metadata: Callable[[str], Mapping[str, str]] = lambda link_id: {},
         *,
         is_watched: bool = False,
+        bearer: Bearer | None = None,
     ) -> None:
         self._addresses = deque(split_addresses(address))
         self._has_many = len(self._addresses) > 1
@@ -138,6 +143,7 @@ class LinkChannel:
         self._env = env
         self._dial = dial
         self._metadata = metadata
+        self._bearer = bearer
         self._link: _Link | None = None
         self._dialling: asyncio.Task[_Link | ApiError] | None = None
         self._listeners: list[Callable[[str], None]] = []
@@ -147,10 +153,35 @@ class LinkChannel:
         body = method.request.encode(request)
         if len(body) > link.ENTRY_BYTES:
             raise grpc.too_large(len(body))
+        if self._bearer is not None:
+            return method.response.parse(await self._bear(self._bearer, method.path, body, timeout))
         current = self._link
         if current is None or current.outgoing.closed:
             current = await self.connect()
         return method.response.parse(await current.send(method.path, body, timeout))
+
+    async def _bear(
+        self, bearer: Bearer, path: str, body: bytes, timeout: int, is_last: bool = False
+    ) -> bytes:
+        """A refused call has had no effect, so it is sent once more if there is a newer token."""
+        if bearer.is_due() and not self._closed:
+            await bearer.renew()
+        current, token = await self.connect(), bearer.token
+        if current.token is not token:
+            current.token = token
+            current.outgoing.send((0, link.TOKEN, 0, token))
+        try:
+            return await current.send(path, body, timeout)
+        except AccessDenied:
+            if is_last or not await bearer.replaces(token):
+                raise
+        return await self._bear(bearer, path, body, timeout, is_last=True)
+
+    def twin(self) -> LinkChannel:
+        """Another link to the same server, for another thread, with this one's latest token."""
+        ours, env = self._bearer, Env()
+        bearer = Bearer(lambda: ours.token.decode(), env) if ours else None
+        return LinkChannel(",".join(self._addresses), env, self._dial, bearer=bearer)
 
     async def connect(self) -> _Link:
         """A call that is made straight after this is sure to be sent."""
@@ -243,6 +274,8 @@ class LinkChannel:
                 f"Cannot reach a server at {new.address}: what answers there is not gRPC. "
                 f"If that port is TChannel's, use the one {TCHANNEL_OFFSET} below it."
             ) from None
+        except Mismatch as error:
+            raise Unreachable(f"Cannot reach a server at {new.address}: {error}.") from None
         except http2.BROKEN as error:
             raise Unreachable(
                 f"Cannot reach a server at {new.address}: {error}.{START_ONE}"

@@ -23,12 +23,11 @@ async def _loaded(session: Session, target: str) -> AsyncIterator[tuple[Client, 
     """The client dials at its first call, so plain files need no server."""
     from tenuto.env import Env
     from tenuto.sdk.client import Client
-    from tenuto.wire.link_client import LinkChannel
 
     module, source = app.load(target)
     async with contextlib.AsyncExitStack() as stack:
         env, settings = Env(), app.payloads(module) or session.payloads
-        channel = LinkChannel(session.address, env)
+        channel = session.new_link()
         stack.push_async_callback(channel.close)
         client = Client(channel, session.domain, env, session.address, settings)
         worker = await app.make_worker(target, source, client, stack)

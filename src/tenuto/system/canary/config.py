@@ -83,8 +83,8 @@ def parse(texts: Iterable[str], cases: Iterable[str]) -> Config:
     ):
         if not parse_span(span):
             raise ValueError("A timeout must be above zero")
-    if server.tls_ca_file or (server.host and not server.address):
-        raise ValueError("Give cadence.address alone. The canary uses neither TLS nor TChannel")
+    if server.host and not server.address:
+        raise ValueError("Give cadence.address. The canary speaks gRPC, not TChannel")
     if config.metrics.prometheus:
         split_address(config.metrics.prometheus.listen_address)
     return config

@@ -34,7 +34,7 @@ async def of_field(visit: Visit, message: Message) -> Response:
 
 
 async def attachment(visit: Visit, name: str, data: bytes) -> Response:
-    pieces = payloads.pieces(data, visit.site.channel, visit.domain)
+    pieces = payloads.pieces(data, visit.channel, visit.domain)
     first = await anext(pieces, b"")  # Now, while an error can still be a page.
 
     async def body() -> AsyncIterator[bytes]:

@@ -53,7 +53,7 @@ async def page(visit: Visit) -> Response:
     low = len(ids) - number * _EVENTS if is_newest_first else (number - 1) * _EVENTS
     shown, lines = ids[max(low, 0) : low + _EVENTS], list[Line]()
     for first in range(0, len(shown), _TURN):
-        for event in await digest.read(shown[first : first + _TURN]):
+        for event in await digest.read(visit.channel, shown[first : first + _TURN]):
             step = digest.steps.get(events.origin(event))
             about = step.name if step and step.kind == "activity" else ""
             lines.append(

@@ -76,10 +76,10 @@ class Run:
             )
 
     async def digest(self) -> Digest:
-        return await self.visit.site.digests.of(self.visit.domain, self.info)
+        return await self.visit.site.digests.of(self.visit.channel, self.visit.domain, self.info)
 
     async def event(self, event_id: int) -> pb.HistoryEvent:
-        return (await (await self.digest()).read([event_id]))[0]
+        return (await (await self.digest()).read(self.visit.channel, [event_id]))[0]
 
     def page(self, template: str, code: int = 200, /, **values: Any) -> Response:
         return self.visit.page(template, code, run=self, info=self.info, **values)

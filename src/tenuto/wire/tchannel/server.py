@@ -19,6 +19,7 @@ from tenuto.wire.shares import Shares
 from tenuto.wire.tchannel import frames
 from tenuto.wire.tchannel.frames import Fault, Malformed, Request, Type
 from tenuto.wire.tchannel.outflow import Outflow
+from tenuto.wire.tls import ServerTls
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +45,10 @@ class TChannelServer:
         self.tasks: set[asyncio.Task[None]] = set()
         self._listener: asyncio.Server | None = None
 
-    async def listen(self, host: str, port: int) -> int:
+    async def listen(self, host: str, port: int, tls: ServerTls | None = None) -> int:
         connection = functools.partial(_Connection, self)
-        loop = asyncio.get_running_loop()
-        self._listener = await loop.create_server(connection, host, port, backlog=1024)
+        loop, context = asyncio.get_running_loop(), tls.context() if tls else None
+        self._listener = await loop.create_server(connection, host, port, backlog=1024, ssl=context)
         return int(self._listener.sockets[0].getsockname()[1])
 
     async def close(self) -> None:
@@ -267,7 +268,7 @@ class _Connection(asyncio.Protocol):
         self._abandon()
         if not self.socket.is_closing():
             self.socket.write(frames.error(frames.NO_ID, Fault.FATAL, why))
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, NotImplementedError):  # TLS has no half close.
                 self.socket.write_eof()
         self._patience = self._clock.call_later(unary.GRACE_SECONDS * SECOND, self.socket.abort)
 
