@@ -27,8 +27,8 @@ from tenuto.wire.address import DEFAULT_HOST, TCHANNEL_OFFSET, BadAddress, split
 from tenuto.wire.grpc_server import GrpcServer
 from tenuto.wire.link_client import Dial
 from tenuto.wire.service import Service
-from tenuto.wire.tls import ServerTls
 from tenuto.wire.tchannel.server import TChannelServer
+from tenuto.wire.tls import ServerTls
 
 if TYPE_CHECKING:
     from tenuto.node.dynamic.section import DynamicConfig
