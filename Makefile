@@ -94,13 +94,14 @@ tools: $(STORES:%=.tools/%) .tools/opensearch .tools/elasticsearch-$(ELASTICSEAR
 
 CONDA = micromamba create -y -q -c conda-forge -p $(CURDIR)/.tools/$(1) $(2) \
 	|| { echo "These tests need $(2), or micromamba to install it."; exit 1; }
-TOOLS := go/bin java/bin minio/bin node/bin azurite/node_modules/.bin
+TOOLS := go/bin java/bin minio/bin node/bin compose/bin azurite/node_modules/.bin
 test-clients client-tools: export PATH := $(subst : ,:,$(TOOLS:%=$(CURDIR)/.tools/%:))$(PATH)
 client-tools: chromium
 	@go version 2>/dev/null | grep -qE 'go1\.(2[7-9]|[3-9][0-9])' || $(call CONDA,go,'go-nocgo>=1.27')
 	@mvn -version 2>/dev/null | grep -qE 'Java version: (2[5-9]|[3-9][0-9])' \
 		|| $(call CONDA,java,'openjdk>=25' maven)
 	@command -v minio >/dev/null || $(call CONDA,minio,minio-server)
+	@command -v docker-compose >/dev/null || $(call CONDA,compose,docker-compose)
 	@command -v npm >/dev/null || $(call CONDA,node,'nodejs>=26')
 	@command -v azurite-blob >/dev/null || npm install --prefix .tools/azurite --ignore-scripts \
 		--no-audit --no-fund --no-package-lock --loglevel=error azurite@3.38.0

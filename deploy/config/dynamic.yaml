@@ -1,0 +1,4 @@
+# Limits that a running server takes up within seconds of an edit.
+frontend.domainrps:
+  - value: 100
+    constraints: {domainName: samples-domain}

@@ -1,0 +1,19 @@
+# Cassandra, with Elasticsearch 7 as its search index.
+name: tenuto-es-v7
+include: [parts/cassandra.yml]
+
+services:
+  tenuto:
+    extends: {file: parts/on-cassandra.yml, service: tenuto}
+    environment:
+      TENUTO_SEARCH_INDEX: http://elasticsearch:9200
+    depends_on:
+      elasticsearch: {condition: service_healthy}
+
+  elasticsearch:
+    extends: {file: parts/elasticsearch.yml, service: elasticsearch}
+    image: docker.elastic.co/elasticsearch/elasticsearch:7.17.28
+
+volumes:
+  data:
+  elasticsearch:
