@@ -13,7 +13,7 @@ USER 10001:10001
 WORKDIR /data
 VOLUME /data
 
-# So the server does not start until it has authorization, or is told to do without.
+# On this address the server starts only with authorization, or with --insecure.
 ENV TENUTO_LISTEN_HOST=0.0.0.0
 EXPOSE 7833 7933 8088
 ENTRYPOINT ["tenuto"]

@@ -2,14 +2,21 @@
 
 import asyncio
 import base64
+import contextlib
 import json
+import time
 
 import httpx
+import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ed25519
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from google.rpc.status_pb2 import Status
 
 from support import decisions as d
 from tenuto.api.routes import ROUTES
+from tenuto.auth.settings import AuthSettings
+from tenuto.engine.settings import Settings
 from tenuto.env import Env
 from tenuto.node.node import Listen, Ui, run_node
 from tenuto.web.server import WebServer
@@ -45,12 +52,18 @@ class Curl(httpx.AsyncClient):
         return await self.post("/", content=content, headers=headers)
 
 
-@pytest.fixture
-async def curl(server):
+@contextlib.asynccontextmanager
+async def serving(server):
     web = WebServer(server.node.channel, server.env, [], server.api)
     async with Curl(f"http://127.0.0.1:{await web.listen('127.0.0.1', 0)}") as client:
         yield client
     await web.close()
+
+
+@pytest.fixture
+async def curl(server):
+    async with serving(server) as client:
+        yield client
 
 
 async def until(condition):
@@ -165,6 +178,44 @@ async def test_a_body_above_the_limit_is_refused(curl, monkeypatch):
     for body in (b" " * 1001, chunks()):
         refused = await curl.call("Health", body)
         assert (refused.status_code, "above the limit" in refused.text) == (429, True)
+
+
+async def test_bodies_and_replies_have_a_share_of_memory(server, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_BYTES", 10_000)
+    monkeypatch.setattr(limits, "UNREAD_UNARY_BYTES", 10_000)
+    await server.start("large", input=d.data(bytes(10_000)))
+    await server.start(input=d.data(bytes(5000)))
+    large = RUN | {"workflowExecution": {"workflowId": "large"}}
+    async with serving(server) as curl:
+        for name, body in [("Health", b" " * 10_001), ("GetWorkflowExecutionHistory", large)]:
+            refused = await curl.call(name, body)
+            assert refused.headers["rpc-application-error-name"] == "ServiceBusyError"
+        for _ in range(3):  # Each gives its share back.
+            padded = json.dumps(RUN).ljust(9000)
+            assert (await curl.call("GetWorkflowExecutionHistory", padded)).status_code == 200
+
+
+async def test_a_token_comes_in_any_of_three_headers(tmp_path):
+    key = ed25519.Ed25519PrivateKey.generate()
+    public = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    (tmp_path / "key.pem").write_bytes(public)
+    claims = {"Admin": True, "exp": int(time.time()) + 600}
+    token = jwt.encode(claims, jwt.Key.load(key, "EdDSA"), "EdDSA")
+    settings, here = Settings(auth=AuthSettings(f"{tmp_path}/key.pem")), Listen("127.0.0.1", 0)
+    async with (
+        run_node("sqlite:///:memory:", Env(), here, settings, Ui(here)) as node,
+        Curl(node.ui_url) as curl,
+    ):
+        for headers, code in [
+            ({}, "permission-denied"),
+            ({"cadence_authorization": token[:-9]}, "permission-denied"),
+            ({"cadence_authorization": token}, None),
+            ({"rpc_header_cadence_authorization": token}, None),
+            ({"authorization": f"Bearer {token}"}, None),
+        ]:
+            answer = await curl.call("StartWorkflowExecution", START, **headers)
+            assert answer.headers.get("rpc-error-code") == code
+            assert answer.status_code == (403 if code else 200)
 
 
 @pytest.mark.parametrize(
