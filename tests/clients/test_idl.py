@@ -22,7 +22,7 @@ IGNORED = {
     *("emitMetric", "jitterCoefficient", "skipDestinationClusterCheck", "rawHistory"),
     *("membershipInfo", "securityToken", "isolationgroups", "AsyncWorkflowConfiguration"),
 }
-UNSENT = {"AccessDeniedError", "ClientVersionNotSupportedError"}
+UNSENT = {"ClientVersionNotSupportedError"}
 UNLIKE = {"uuid": "id", "execution": "workflowExecution", "queryResult": "answer"}
 UNLIKE |= {"activeClustersByRegion": "regionToCluster"}
 

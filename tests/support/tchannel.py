@@ -123,8 +123,8 @@ class Client:
 
 
 @contextlib.asynccontextmanager
-async def dial(address, greets=True):
-    client = Client(*await asyncio.open_connection(*split_address(address)))
+async def dial(address, greets=True, tls=None):
+    client = Client(*await asyncio.open_connection(*split_address(address), ssl=tls))
     try:
         if greets:
             client.writer.write(INIT)

@@ -25,7 +25,7 @@ _FETCH_SECONDS = 5
 _PEM = re.compile(rb"-----BEGIN (?:RSA )?PUBLIC KEY-----.*?-----END [A-Z ]+-----", re.DOTALL)
 
 type Key = tuple[str | None, Any]
-"""With its `kid`."""
+"""A `PyJWK` with its `kid`, or else one of cryptography's."""
 
 
 def in_file(path: str) -> list[Key]:
@@ -49,7 +49,7 @@ def at_url(url: str) -> list[Key]:
         found = jwt.PyJWKClient(url, cache_jwk_set=False, timeout=_FETCH_SECONDS).get_signing_keys()
     except (jwt.PyJWTError, OSError, ValueError) as error:
         raise ValueError(f"Cannot get the keys at auth.jwksUrl: {error}") from None
-    return [(each.key_id, each.key) for each in found]
+    return [(each.key_id, each) for each in found]
 
 
 class Keys:

@@ -117,8 +117,9 @@ def _is_signed(token: bytes, header: _Claims, source: keys.Keys) -> bool:
     for key_id, key in source.known:
         if key_id is None or key_id == header.get("kid", key_id):
             try:
-                jwt.api_jws.decode(token, key, _ALGORITHMS)
-            except jwt.PyJWTError, TypeError, ValueError:  # Also for a key of another kind.
+                bound = key if isinstance(key, jwt.PyJWK) else jwt.Key.load(key, header["alg"])
+                jwt.api_jws.decode(token, bound, _ALGORITHMS)
+            except jwt.PyJWTError:  # Also for a key of another kind.
                 continue
             return True
     return False

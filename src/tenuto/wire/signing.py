@@ -29,19 +29,19 @@ class Signer:
                 f"{key_file} is not a private key in PEM with no password."
             ) from None
         if isinstance(key, rsa.RSAPrivateKey):
-            self._algorithm = "RS256"
+            algorithm = "RS256"
         elif isinstance(key, ed25519.Ed25519PrivateKey):
-            self._algorithm = "EdDSA"
+            algorithm = "EdDSA"
         elif isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in _CURVES:
-            self._algorithm = _CURVES[key.curve.name]
+            algorithm = _CURVES[key.curve.name]
         else:
             raise BadCredentials(f"The key in {key_file} is not RSA, Ed25519 or on a NIST curve.")
-        self._key, self._encode = key, jwt.encode
+        self._key, self._encode = jwt.Key.load(key, algorithm), jwt.encode
 
     def sign(self, seconds: int, **said: object) -> str:
         now = int(time.time())
         payload = {"iss": claims.OWN_ISSUER, "iat": now, "exp": now + seconds, **said}
-        return self._encode(payload, self._key, self._algorithm)
+        return self._encode(payload, self._key)
 
     def as_admin(self) -> str:
         return self.sign(600, Admin=True)

@@ -1,7 +1,8 @@
 // A tour of the server with Cadence's Go client. It prints what it saw as one line of JSON, and
 // then keeps its worker running until its input is closed. With `replay WORKFLOW FILE` it replays
 // an exported history instead, against the workflow of that name. With `orders ADDRESS` it is
-// the worker of orders.go. With `tchannel ADDRESS` it takes the tour over TChannel.
+// the worker of orders.go. With `tchannel ADDRESS` it takes the tour over TChannel. With `secure` it
+// is the program of secure.go.
 package main
 
 import (
@@ -146,7 +147,11 @@ func dialTChannel(address string) workflowserviceclient.Interface {
 }
 
 func dial(address string) workflowserviceclient.Interface {
-	config := start(grpc.NewTransport().NewSingleOutbound(address))
+	return overGRPC(grpc.NewTransport().NewSingleOutbound(address))
+}
+
+func overGRPC(outbound transport.UnaryOutbound) workflowserviceclient.Interface {
+	config := start(outbound)
 	return compatibility.NewThrift2ProtoAdapter(compatibility.AdapterClients{
 		Domain:     apiv1.NewDomainAPIYARPCClient(config),
 		Workflow:   apiv1.NewWorkflowAPIYARPCClient(config),
@@ -163,6 +168,9 @@ func main() {
 		return
 	case "orders":
 		orders(os.Args[2])
+		return
+	case "secure":
+		secure(os.Args[2], os.Args[3], os.Args[4])
 		return
 	case "tchannel":
 		service = dialTChannel(os.Args[2])
