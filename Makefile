@@ -62,7 +62,7 @@ $(STORES:%=test-%): test-%: $(VENV)/installed-tests .tools/%
 # What leans on asyncio's insides and on annotations, on the latest Python.
 test-latest:
 	@PYENV_VERSION=3.15 $(MAKE) PYTHON=python3.15 VENV=.venv-3.15 .venv-3.15/installed-tests
-	$(subst $(VENV),.venv-3.15,$(PYTEST)) -k 'not starved' tests/sdk tests/wire tests/test_examples.py
+	$(subst $(VENV),.venv-3.15,$(PYTEST)) -k 'not starved' tests/sdk tests/wire tests/security tests/test_examples.py
 
 # The end-to-end suite on three nodes in one process.
 test-cluster: $(VENV)/installed-tests

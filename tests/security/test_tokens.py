@@ -79,7 +79,8 @@ async def test_each_refusal_names_its_cause(secured, verify):
 
 
 async def test_a_remembered_token_expires(secured, env, verify):
-    assert await verify(token := secured.token(life=10)) is await verify(token)
+    token = secured.token(life=10)
+    assert await verify(token) is await verify(token)
     await env.clock.advance(10)
     with pytest.raises(BadToken, match="expired"):
         await verify(token)

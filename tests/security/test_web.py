@@ -56,7 +56,7 @@ async def test_a_reader_signs_in_looks_and_cannot_act(visitor, secured, run):
     signed = await visitor.post("/sign-in", data={"token": secured.token("readers"), "next": page})
     assert signed.headers["location"] == page
     assert {"HttpOnly", "Secure", "SameSite=lax"} <= set(signed.headers["set-cookie"].split("; "))
-    for tail in ("", "/history", "/event?event=1"):
+    for tail in ("", "/history", "/event?id=1"):
         assert (await visitor.get(page + tail)).is_success
     refused = await visitor.post(f"{page}/terminate", data=FORM)
     assert refused.status_code == 403 and "WRITE_GROUPS" in refused.text

@@ -25,13 +25,19 @@ async def _type_in(processes, line, worker):
         begin = {"server": lambda *_: processes.server(), "dev": processes.dev, "worker": worker}
         await begin[kind](*flags)
         return ""
+    words, into = (words[:-2], words[-1]) if words[-2:-1] == [">"] else (words, None)
     command = [sys.executable, *([] if program == "python" else ["-m", program]), *words]
     if program == "curl":
         command = ["curl", "--noproxy", "*", *words]
+    elif program == "openssl":
+        command = [program, *words]
     done = subprocess.run(
         command, cwd=processes.folder, env=processes.env, capture_output=True, text=True, timeout=90
     )
     assert done.returncode == done.stderr.startswith("Error:"), done.stderr
+    if into:
+        (processes.folder / into).write_text(done.stdout)
+        return done.stderr
     return "".join(f"{printed.rstrip()}\n" for printed in (done.stdout + done.stderr).splitlines())
 
 

@@ -91,7 +91,7 @@ def _group(layers: Layers[Config], config: Config) -> Group:
     "listen.insecure",
     "--insecure",
     is_flag=True,
-    help="Allow a host that other machines can reach.",
+    help="Allow a host that other machines can reach, without tokens or mutual TLS.",
 )
 @flag("log.level", "--log-level", metavar="debug|info|warning|error", help="By default info.")
 @flag("log.format", "--log-format", metavar="text|json", help=running.LOG_FORMAT_HELP)
