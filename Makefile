@@ -96,7 +96,7 @@ CONDA = micromamba create -y -q -c conda-forge -p $(CURDIR)/.tools/$(1) $(2) \
 	|| { echo "These tests need $(2), or micromamba to install it."; exit 1; }
 TOOLS := go/bin java/bin minio/bin node/bin compose/bin azurite/node_modules/.bin
 test-clients client-tools: export PATH := $(subst : ,:,$(TOOLS:%=$(CURDIR)/.tools/%:))$(PATH)
-client-tools: chromium
+client-tools: chromium .tools/prometheus .tools/node22
 	@go version 2>/dev/null | grep -qE 'go1\.(2[7-9]|[3-9][0-9])' || $(call CONDA,go,'go-nocgo>=1.27')
 	@mvn -version 2>/dev/null | grep -qE 'Java version: (2[5-9]|[3-9][0-9])' \
 		|| $(call CONDA,java,'openjdk>=25' maven)
@@ -107,6 +107,20 @@ client-tools: chromium
 		--no-audit --no-fund --no-package-lock --loglevel=error azurite@3.38.0
 	@test -d .tools/unleash/node_modules/unleash-server || npm install --prefix .tools/unleash \
 		--ignore-scripts --no-audit --no-fund --no-package-lock --loglevel=error unleash-server@8.2.0
+	@test -d .tools/statsd/node_modules/statsd || npm install --prefix .tools/statsd --omit=optional \
+		--ignore-scripts --no-audit --no-fund --no-package-lock --loglevel=error statsd@0.9.0
+
+# Etsy's statsd does not run on a later Node.js.
+.tools/node22:
+	$(call CONDA,node22,nodejs=22)
+
+# Unpacked, since installing it would start a service. Only later releases have promtool apart.
+.tools/prometheus:
+	rm -rf $@.partial && mkdir -p $@.partial
+	apt-cache show prometheus >/dev/null 2>&1 || $(APT) update
+	cd $@.partial && apt-get -qq download prometheus $$(apt-cache pkgnames promtool) \
+		&& for each in *.deb; do dpkg -x $$each . && rm $$each; done
+	mv $@.partial $@
 
 .tools/postgresql:
 	$(call CONDA,postgresql,'postgresql>=16')

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     )
     from tenuto.sdk.interceptors import Step
     from tenuto.sdk.lanes import Lane
+    from tenuto.sdk.metrics import WorkerMetrics
     from tenuto.sdk.payloads import PayloadError
     from tenuto.sdk.peers import ChildHandle, ExternalHandle
     from tenuto.sdk.retry import Retry
@@ -99,6 +100,7 @@ __all__ = [
     "Update",
     "UpdateError",
     "Worker",
+    "WorkerMetrics",
     "Workflow",
     "WorkflowError",
     "activity",
@@ -161,6 +163,7 @@ _MODULES = {
         "wait_until",
     ),
     "sdk.interceptors": ("Step",),
+    "sdk.metrics": ("WorkerMetrics",),
     "sdk.payloads": ("PayloadError",),
     "sdk.peers": ("ChildHandle", "ExternalHandle"),
     "sdk.retry": ("Retry",),

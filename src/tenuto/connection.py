@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from tenuto.env import Env
 from tenuto.sdk.client import Client
@@ -19,6 +20,9 @@ from tenuto.wire.following import FollowingChannel
 from tenuto.wire.link_client import LinkChannel
 from tenuto.wire.methods import Channel
 from tenuto.wire.tls import Tls
+
+if TYPE_CHECKING:
+    from tenuto.sdk.metrics import WorkerMetrics
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +70,7 @@ async def connect(
     wait: timedelta = timedelta(seconds=5),
     payloads: Payloads | None = None,
     interceptors: Sequence[Interceptor] = (),
+    metrics: WorkerMetrics | None = None,
     env: Env | None = None,
 ) -> AsyncIterator[Client]:
     """A client, for the length of an `async with` block.
@@ -75,7 +80,7 @@ async def connect(
     this process; with `listen="127.0.0.1:7833"` other processes can reach it too, and with
     `ui_port=8088` it serves the web UI on 127.0.0.1; `archive` is as for `tenuto server`. `domain`
     is by default `TENUTO_DOMAIN`, or else "default". `payloads` and `interceptors` also hold for
-    the client's workers.
+    the client's workers, which count what they do in `metrics`.
 
     `token` is a JWT, a `Path` to a file with one, or a function that gives one; the last two are
     asked again before it expires. `tls` is a `Tls`, or True to trust the system's authorities.
@@ -106,6 +111,7 @@ async def connect(
         else:
             channel, address = _link(stack, target, domain, token, tls, env), target
         client = Client(channel, domain, env, address, payloads, interceptors)
+        client.metrics = metrics
         stack.push_async_callback(client.leases.close)
         request = pb.DescribeDomainRequest(name=domain)
         await client.call(methods.DESCRIBE_DOMAIN, request, patience=micros(wait))

@@ -2,11 +2,11 @@
 
 import asyncio
 
-import httpx
 import pytest
 
 from support.clock import settle
 from support.faults import FaultyStore
+from support.metrics import get
 from support.processes import free_port
 from support.server import Nodes, Server
 from tenuto.env import Env
@@ -19,12 +19,6 @@ from tenuto.wire.errors import Unavailable
 
 MEMORY = "sqlite:///:memory:"
 UI = Ui(Listen("127.0.0.1", 0))
-
-
-async def get(url, **headers):
-    async with httpx.AsyncClient(trust_env=False) as http:
-        response = await http.get(url, headers=headers)
-    return response.status_code, response.text.strip()
 
 
 async def refuse(*_):

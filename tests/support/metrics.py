@@ -2,6 +2,7 @@
 
 import re
 
+import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 
@@ -22,3 +23,10 @@ class Scraped:
 async def scrape(server):
     """Of a node, or of a test's server."""
     return Scraped((await getattr(server, "node", server).monitor.metrics()).decode())
+
+
+async def get(url, **headers):
+    # Plain HTTP. Verifying would load the system's certificates for each request.
+    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=60) as http:
+        response = await http.get(url, headers=headers)
+    return response.status_code, response.text.strip()

@@ -17,7 +17,7 @@ from pathlib import Path
 from support.processes import free_port
 
 TOOLS = Path(__file__).parents[2] / ".tools"
-FOLDERS = ["minio/bin", "node/bin", "azurite/node_modules/.bin"]
+FOLDERS = ["minio/bin", "node/bin", "azurite/node_modules/.bin", "prometheus/usr/bin"]
 PATH = os.pathsep.join([*(str(TOOLS / folder) for folder in FOLDERS), *os.get_exec_path()])
 BUCKET = "payloads"
 START_SECONDS = 180
@@ -61,7 +61,7 @@ def azurite(folder):
 @contextlib.contextmanager
 def _serving(words, folder, env, ready):
     assert shutil.which(words[0], path=PATH), f"{words[0]} is missing. `make test-all` installs it."
-    log = folder / f"{words[0]}.log"
+    log = folder / f"{Path(words[0]).name}.log"
     env = env | {"PATH": PATH, "HOME": str(folder)}
     with log.open("w") as file:
         process = subprocess.Popen(words, cwd=folder, env=env, stdout=file, stderr=file)

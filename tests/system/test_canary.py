@@ -118,7 +118,7 @@ def test_a_later_file_overrides_an_earlier_one_key_by_key():
         ("canary: {excludes: [workflow.ehco]}", "no case 'workflow.ehco'"),
         ("canary: {caseTimeout: soon}", "not a duration"),
         ("cadence: {host: '127.0.0.1:7933'}", "TChannel"),
-        ("metrics: {statsd: {hostPort: x}}", "metrics.statsd"),
+        ("metrics: {statsd: {hostPort: x, flushInterval: 1ms}}", "at least 100ms"),
         ("canary: [", "line 1"),
         ("just text", "Expected `object`"),
     ],

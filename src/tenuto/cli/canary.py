@@ -102,6 +102,7 @@ def start(setup: _Setup, mode: str, log_level: str, log_format: str | None) -> N
     """Run a pass every 30 seconds until interrupted, and report metrics."""
     import logging
 
+    from tenuto.env import Env
     from tenuto.node import logs
     from tenuto.system.canary.metrics import Metrics
     from tenuto.system.canary.running import plan, start_cron, worker
@@ -120,8 +121,8 @@ def start(setup: _Setup, mode: str, log_level: str, log_format: str | None) -> N
     async def work() -> None:
         stop = running.stop_signal()
         async with contextlib.AsyncExitStack() as stack:
-            if mode != "cronCanary" and config.metrics.prometheus:
-                stack.enter_context(metrics.served(config.metrics.prometheus.listen_address))
+            if mode != "cronCanary":
+                await stack.enter_async_context(metrics.reporting(config.metrics, Env()))
             for client in await setup.clients(stack):
                 if mode != "worker":
                     await start_cron(client, config.canary)

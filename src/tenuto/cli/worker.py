@@ -4,11 +4,16 @@ import contextlib
 import signal
 import sys
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import click
 
-from tenuto.cli import app, children, running
+from tenuto.cli import app, children, running, watching
 from tenuto.cli.session import Session
+from tenuto.wire.address import DEFAULT_HOST
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 
 @dataclass(frozen=True)
@@ -18,12 +23,18 @@ class _Job:
     task_list: str | None
     log_level: str
     log_format: str | None
+    metrics_host: str
+    metrics_port: int | None
+    trace: bool
 
 
 @click.command()
 @click.argument("target", metavar="MODULE[:FACTORY]")
 @click.option("--tasklist", "--tl", help='The task list to poll; by default "default".')
 @click.option("--processes", type=click.IntRange(1), default=1, show_default=True)
+@click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve metrics to Prometheus.")
+@click.option("--metrics-host", default=DEFAULT_HOST, show_default=True, help="For those.")
+@click.option("--trace", is_flag=True, help="Export traces, where the OTEL_ variables say.")
 @running.log_options
 @click.pass_obj
 def worker(
@@ -31,6 +42,9 @@ def worker(
     target: str,
     tasklist: str | None,
     processes: int,
+    metrics_port: int | None,
+    metrics_host: str,
+    trace: bool,
     log_level: str,
     log_format: str | None,
 ) -> None:
@@ -42,9 +56,10 @@ def worker(
     """
     if tasklist is not None and ":" in target:
         raise click.UsageError("A factory chooses its own task list, so leave out --tasklist.")
-    job = _Job(where, target, tasklist, log_level, log_format)
+    job = _Job(where, target, tasklist, log_level, log_format, metrics_host, metrics_port, trace)
     if processes == 1:
-        _work(job)
+        with watching.metrics_on(metrics_host, metrics_port):
+            _work(job)
     else:
         _supervise(job, processes)
 
@@ -58,6 +73,11 @@ def _work(job: _Job) -> None:
 
     module, source = app.load(job.target)
     payloads = app.payloads(module) or job.where.payloads
+    interceptors, metrics = [watching.tracing()] if job.trace else [], None
+    if job.metrics_port:
+        from tenuto.sdk.metrics import WorkerMetrics
+
+        metrics = WorkerMetrics()
     logs.configure(job.log_format, job.log_level)
     log = logging.getLogger("tenuto.worker")
 
@@ -72,6 +92,8 @@ def _work(job: _Job) -> None:
                         job.where.domain,
                         wait=timedelta(seconds=0.5),
                         payloads=payloads,
+                        interceptors=interceptors,
+                        metrics=metrics,
                     )
                     client = await stack.enter_async_context(running.unless(stop, connection))
                 except Unavailable as error:
@@ -96,8 +118,12 @@ def _work(job: _Job) -> None:
     running.run(work())
 
 
-def _work_as_child(job: _Job) -> None:
+def _work_as_child(job: _Job, parent: Connection) -> None:
     children.follow_parent()
+    if job.metrics_port:
+        from tenuto.metrics.processes import answer
+
+        answer(parent)
     try:
         _work(job)
     except click.ClickException as error:
@@ -111,12 +137,14 @@ def _supervise(job: _Job, count: int) -> None:
     import multiprocessing.connection
 
     spawn = multiprocessing.get_context("spawn")
-    workers = [spawn.Process(target=_work_as_child, args=(job,)) for _ in range(count)]
-    for child in workers:
-        child.start()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt):
-        multiprocessing.connection.wait([child.sentinel for child in workers])
-    children.stop(workers)
+    ours, theirs = zip(*(spawn.Pipe() for _ in range(count)), strict=True)
+    workers = [spawn.Process(target=_work_as_child, args=(job, pipe)) for pipe in theirs]
+    with watching.metrics_on(job.metrics_host, job.metrics_port, ours):
+        for child in workers:
+            child.start()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with contextlib.suppress(KeyboardInterrupt):
+            multiprocessing.connection.wait([child.sentinel for child in workers])
+        children.stop(workers)
     if any(child.exitcode for child in workers):
         raise click.ClickException("A worker process failed, so the others were stopped.")

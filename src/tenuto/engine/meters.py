@@ -26,6 +26,7 @@ _STICKY = "__sticky__"
 _REFUSALS: dict[type, tuple[str, str]] = {
     errors.BadRequest: ("bad_request", "were wrong"),
     errors.AccessDenied: ("unauthorized", "were refused for their token"),
+    errors.ServiceBusy: ("service_busy", "were refused for load or by a rate limit"),
     errors.NotFound: ("entity_not_exists", "named something that is not there"),
     errors.AlreadyCompleted: ("workflow_execution_already_completed", "named a closed run"),
     errors.WorkflowExists: ("execution_already_started", "found their workflow id in use"),
@@ -36,6 +37,7 @@ _REFUSALS: dict[type, tuple[str, str]] = {
     errors.DomainNotActive: ("domain_not_active", "another cluster has to serve"),
     errors.DeadlineExceeded: ("context_timeout", "ran out of time"),
 }
+_WATCHED = (errors.BadRequest, errors.AccessDenied, errors.ServiceBusy, errors.DeadlineExceeded)
 _CLOSES: dict[int, tuple[str, str]] = {
     pb.WORKFLOW_EXECUTION_CLOSE_STATUS_COMPLETED: ("workflow_success", "completed"),
     pb.WORKFLOW_EXECUTION_CLOSE_STATUS_FAILED: ("workflow_failed", "failed"),
@@ -69,19 +71,15 @@ class Calls:
     def __init__(self) -> None:
         total = self.total = Counter("cadence_requests", "Calls.", ("domain", "operation"))
         self.latency = _latency("cadence_latency", "How long calls took.", "operation", "waits")
-        self.faults = total.part("cadence_errors", "Calls that failed by the server's fault.")
-        self.busy = total.part("cadence_errors_service_busy", "Calls refused for load or a rate.")
-        self._by_kind: dict[type, Counter] = {
-            kind: Counter(f"cadence_errors_{name}", f"Calls that {did}.", total.labels)
-            for kind, (name, did) in _REFUSALS.items()
-        }
-        self.all: list[Series] = [total, self.latency, self.faults, self.busy]
-        self.all += self._by_kind.values()
-        self._by_kind |= {
-            errors.ServiceBusy: self.busy,
-            errors.Internal: self.faults,
-            errors.Unavailable: self.faults,
-        }
+        faults = total.part("cadence_errors", "Calls that failed by the server's fault.")
+        self._by_kind: dict[type, Counter] = {errors.Internal: faults, errors.Unavailable: faults}
+        for kind, (name, did) in _REFUSALS.items():
+            named = (f"cadence_errors_{name}", f"Calls that {did}.")
+            is_watched = kind in _WATCHED  # The others have no series until they happen.
+            self._by_kind[kind] = (
+                total.part(*named) if is_watched else Counter(*named, total.labels)
+            )
+        self.all: list[Series] = [total, self.latency, *dict.fromkeys(self._by_kind.values())]
 
     def ended(
         self, path: str, waits: bool, domain: Domain | None, took: int, failure: type | None

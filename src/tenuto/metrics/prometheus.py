@@ -3,18 +3,19 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
 
-from prometheus_client import Metric, generate_latest, start_http_server
+from prometheus_client import CollectorRegistry, Metric, generate_latest, start_http_server
 
 from tenuto.metrics.series import Counter, Histogram, Series
-from tenuto.wire.address import BadAddress, split_address
+from tenuto.wire.address import BadAddress
 
 
-@dataclass(frozen=True)
 class Collector:
-    collect: Callable[[], Iterable[Metric]]
+    def __init__(self, collect: Callable[[], Iterable[Metric]]) -> None:
+        self._collect = collect
+
+    def collect(self) -> Iterable[Metric]:
+        return self._collect()
 
 
 def family(series: Series) -> Metric:
@@ -54,13 +55,12 @@ def text(families: Iterable[Metric]) -> bytes:
 
 
 @contextlib.contextmanager
-def served(address: str, registry: Any) -> Iterator[None]:
+def served(host: str, port: int, registry: CollectorRegistry) -> Iterator[None]:
     """From a thread, so also while the event loop is blocked."""
-    host, port = split_address(address)
     try:
         server, _ = start_http_server(port, host, registry)
     except OSError as error:
-        raise BadAddress(f"Cannot serve metrics on {address}: {error.strerror}.") from None
+        raise BadAddress(f"Cannot serve metrics on {host}:{port}: {error.strerror}.") from None
     try:
         yield
     finally:

@@ -9,7 +9,7 @@ import os
 import socket
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tenuto.blobs import BlobError, open_blobs
 from tenuto.env import MINUTE, Env
@@ -27,6 +27,9 @@ from tenuto.sdk.workflows import Workflow
 from tenuto.wire import lanes, methods, pb
 from tenuto.wire.errors import BadRequest, WorkflowExists
 from tenuto.wire.methods import Channel, Method
+
+if TYPE_CHECKING:
+    from tenuto.sdk.metrics import WorkerMetrics
 
 _CALLS_AT_ONCE = 1000
 _SIGNALS_TO_ONE = 64
@@ -89,6 +92,7 @@ class Client:
         self.env = env
         self.interceptors = tuple(interceptors)
         self.observer = Observer()
+        self.metrics: WorkerMetrics | None = None
         # A burst waits here, where it costs the server nothing, instead of being refused there.
         self._starts = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._signals = asyncio.Semaphore(_CALLS_AT_ONCE)

@@ -9,7 +9,7 @@ import contextlib
 import logging
 import sys
 from collections import OrderedDict
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from tenuto.blobs import BlobError
 from tenuto.env import MILLISECOND, SECOND, resolve
@@ -25,6 +25,9 @@ from tenuto.wire import limits, methods, pb, reserved
 from tenuto.wire.errors import ApiError, CloseRefused, DecisionRejected, NotFound, TooLarge
 from tenuto.wire.messages import DecisionTask, Question
 from tenuto.wire.values import duration
+
+if TYPE_CHECKING:
+    from tenuto.sdk.metrics import Meter, Result
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +52,7 @@ class Decider:
         sticky_list: str,
         cached: int,
         at_once: int,
+        meter: Meter | None,
     ) -> None:
         self.stopping = False
         self._client = client
@@ -60,6 +64,8 @@ class Decider:
         self._at_once = at_once
         self._threads = asyncio.Semaphore(at_once)
         self._cache = RunCache(cached)
+        self.cached_runs = self._cache.runs
+        self._meter = meter
         self._unrecorded: OrderedDict[str, Known] = OrderedDict()
         self._staying = pb.RespondDecisionTaskCompletedRequest(
             identity=client.identity,
@@ -83,9 +89,10 @@ class Decider:
         local = LocalActivities(
             self._client.env, self._registry, self._threads, self._at_once, known
         )
-        replay = None
+        replay, meter, began = None, self._meter, 0
         try:
             while True:
+                began = self._client.env.clock.now() if meter else 0
                 replay = self._usable(replay or self._cache.take(run_id), task, local)
                 execution = replay.execution
                 await self._read(replay, task)
@@ -99,6 +106,7 @@ class Decider:
 
                 request = await self._completion(execution, local, task)
                 replay.sent = len(execution.commands)
+                afterwards, execution.afterwards = execution.afterwards, []
                 if execution.closed:
                     self._client.observer.closing(task, execution.kind, self._rules)
                 if not (request.force_create_new_decision_task or execution.closed or task.attempt):
@@ -114,6 +122,9 @@ class Decider:
                 del self._held[task.token]
                 if following is None or following.previous_started_id == task.started_id:
                     local.checkpointed()
+                    for tell in () if execution.spoiled else afterwards:
+                        tell()
+                self._count(task, "completed", began)
                 if following is None:
                     return
                 if self._leases.may_have_lapsed() and not await self._leases.still_held(
@@ -126,11 +137,14 @@ class Decider:
             unfinished.append(task.token)
             raise
         except DecisionRejected as error:
+            self._count(task, "blocked", began)
             self._report_blocked(task, error)
         except ApiError as error:
+            self._count(task, "lost", began)
             if not isinstance(error, NotFound):  # That one is routine: the task had timed out.
                 log.warning("Cannot answer a decision of %r: %s", task.workflow_id, error)
         except Exception as error:
+            self._count(task, "blocked", began)
             self._remember(run_id, local)  # Before the task is offered again.
             await self._block(task, error)
         finally:
@@ -164,6 +178,10 @@ class Decider:
         with contextlib.suppress(ApiError):
             await self._client.call(methods.ANSWER_QUERY, request, patience=0)
 
+    def _count(self, task: DecisionTask, result: Result, began: int) -> None:
+        if self._meter:
+            self._meter.decided(task.workflow_type, result, began)
+
     def _remember(self, run_id: str, local: LocalActivities) -> None:
         local.stop()
         if local.known:
@@ -187,6 +205,8 @@ class Decider:
                 f"This worker has no workflow {task.workflow_type!r}. "
                 f"It has: {', '.join(self._registry.workflows)}."
             )
+        if self._meter and task.previous_started_id:
+            self._meter.replayed()
         return Replay(Execution(kind, task.workflow_id, self._rules))
 
     async def _read(self, replay: Replay, task: DecisionTask) -> None:

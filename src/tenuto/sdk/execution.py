@@ -96,12 +96,15 @@ class Execution:
         self.is_beginning = False  # The signals of its first decision have yet to reach it.
         self.ended_at_once = False  # Before they did.
         self.instance: Any = None
+        # For tracing: what to call once the server has taken this decision, and its last one.
+        self.afterwards: list[Callable[[], None]] = []
+        self.on_close: list[Callable[[], None]] = []
         self._main: asyncio.Task[None] | None = None
         self._fresh: dict[object, Command] = {}  # Of this step, where they can still be taken back.
         self._count = self._local_count = 0
         self._occurrences: dict[tuple[str, str], int] = {}
         self._cancel_requested = False
-        self._ending: Close | None = None
+        self.ending: Close | None = None
         self._bug: BaseException | None = None
 
     def step(self) -> None:
@@ -112,13 +115,15 @@ class Execution:
         if self._fresh and not self.closed:
             self.commands += self._fresh.values()
             self._fresh = {}
-        if self._ending is not None and not self.closed:
+        if self.ending is not None and not self.closed:
             self.closed = True
-            self.commands.append(self._ending)
+            self.commands.append(self.ending)
+            self.afterwards += self.on_close
 
     def close(self) -> None:
         self.loop.close()
         self._main = self._bug = None
+        self.afterwards, self.on_close = [], []
         del self.handling, self.peers  # They refer to it, and it is freed without the collector.
 
     # What history says.
@@ -234,7 +239,7 @@ class Execution:
         return str(self._count)
 
     def end(self, ending: Close) -> None:
-        self._ending = self._ending or ending
+        self.ending = self.ending or ending
 
     async def intercept(
         self, kind: interceptors.Kind, name: str, args: Any, work: Callable[[Headers], Any]
@@ -301,11 +306,11 @@ class Execution:
             self.ask(CancelTimer(timer.id))
 
     def crash(self, error: BaseException) -> None:
-        if self._ending is not None or self._bug is not None or isinstance(error, Stuck):
+        if self.ending is not None or self._bug is not None or isinstance(error, Stuck):
             return
         if failure := failures.deliberate(error):
             wire = failures.to_wire(failure, final=not isinstance(failure, ReportedFailure))
-            self._ending = Close(wire.details, failure=wire)
+            self.ending = Close(wire.details, failure=wire)
         elif isinstance(error, Exception):
             self._bug = error
         else:  # It must not cancel or stop the worker.

@@ -47,13 +47,15 @@ class Poller:
     ) -> None:
         self.working: dict[asyncio.Task[None], None] = {}
         self.unfinished: list[bytes] = []
+        self.task_list, self.room = poll.task_list, slots.free
+        self.kind = "decision" if method is methods.POLL_DECISIONS else "activity"
         self._client = client
         self._method = method
         self._request = poll
         self._slots = slots
         self._work = work
         self._stopping = False
-        self._troubled = False
+        self.is_troubled = False
         self.polls = [asyncio.create_task(self._poll(not n)) for n in range(slots.polls)]
 
     def stop(self) -> asyncio.Task[None]:
@@ -82,7 +84,7 @@ class Poller:
             limit = min(slots.free, slots.share)
             slots.free -= limit
             tasks = await self._ask(replace(self._request, limit=limit, is_first=is_first))
-            is_first = is_first and self._troubled
+            is_first = is_first and self.is_troubled
             if tasks and leases.may_have_lapsed():
                 tasks = await leases.still_held(tasks)
             slots.release(limit - len(tasks))
@@ -98,12 +100,12 @@ class Poller:
             tasks = await self._client.channel.call(self._method, request, _POLL_TIMEOUT)
         except ApiError as error:
             if not self._stopping:
-                if not self._troubled:
+                if not self.is_troubled:
                     log.warning(
                         "Cannot poll %r, and will keep trying: %s", request.task_list, error
                     )
-                self._troubled = True
+                self.is_troubled = True
                 await self._client.env.sleep(_RETRY_PAUSE)
             return []
-        self._troubled = False
+        self.is_troubled = False
         return tasks

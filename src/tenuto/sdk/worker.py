@@ -69,13 +69,18 @@ class Worker:
         self._client = client
         self._name = f"{client.identity}:{client.env.new_id()}"
         self._resources = [Resource(client, *each) for each in (resources or {}).items()]
+        self._meter = None
+        if client.metrics:
+            where, now = (client.domain, task_list), client.env.clock.now
+            self._meter = client.metrics.meter(where, self.registry.workflows, now)
+            interceptors = (*interceptors, self._meter.intercept)
         self.rules = Rules((*client.interceptors, *interceptors), client.codec.is_secret)
         self._rate = activities_per_second
         self._max_activities, self._max_decisions = max_activities, max_decisions
         self._max_step = max_step
         self._grace = micros(grace)
         self._decider = Decider(
-            client, self.registry, self.rules, self._name, cached_runs, max_activities
+            client, self.registry, self.rules, self._name, cached_runs, max_activities, self._meter
         )
         self._openers: list[Poller] = []  # Of sessions.
         self._pollers: list[Poller] = []
@@ -94,6 +99,8 @@ class Worker:
         self._client.leases.start()
         self._client.observer.worker_started()
         self._start_polling()
+        if self._meter:
+            self._owned.enter_context(self._meter.working(self._pollers, self._decider.cached_runs))
         return self
 
     def _start_polling(self) -> None:

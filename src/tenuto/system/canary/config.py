@@ -7,7 +7,7 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct, field
 
-from tenuto.wire.address import split_address
+from tenuto.metrics.config import Metrics
 from tenuto.wire.values import parse_span
 
 
@@ -37,16 +37,6 @@ class Server(_Section):
     service: str = ""
     host: str = ""
     tls_ca_file: str = ""
-
-
-class Prometheus(_Section):
-    listen_address: str
-    timer_type: str = ""
-
-
-class Metrics(_Section):
-    prometheus: Prometheus | None = None
-    statsd: None = None
 
 
 class Config(_Section):
@@ -85,6 +75,4 @@ def parse(texts: Iterable[str], cases: Iterable[str]) -> Config:
             raise ValueError("A timeout must be above zero")
     if server.host and not server.address:
         raise ValueError("Give cadence.address. The canary speaks gRPC, not TChannel")
-    if config.metrics.prometheus:
-        split_address(config.metrics.prometheus.listen_address)
     return config

@@ -1,14 +1,16 @@
-"""The canary's metrics, for Prometheus."""
+"""The canary's metrics, for Prometheus and statsd."""
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 
+from tenuto.env import Env
+from tenuto.metrics import config, prometheus, statsd
 from tenuto.system.canary.passes import Outcome, Result
-from tenuto.wire.address import BadAddress, split_address
+from tenuto.wire.address import split_address
 
 _BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
 
@@ -42,15 +44,14 @@ class Metrics:
             self._seconds.labels(domain, outcome.case).observe(outcome.seconds)
             self._passed_at.labels(domain, outcome.case).set_to_current_time()
 
-    @contextlib.contextmanager
-    def served(self, address: str) -> Iterator[None]:
-        host, port = split_address(address)
-        try:
-            server, _ = start_http_server(port, host, self._registry)
-        except OSError as error:
-            raise BadAddress(f"Cannot serve metrics on {address}: {error.strerror}.") from None
-        try:
+    @contextlib.asynccontextmanager
+    async def reporting(self, settings: config.Metrics, env: Env) -> AsyncIterator[None]:
+        async def read() -> Iterable[Metric]:
+            return self._registry.collect()
+
+        async with contextlib.AsyncExitStack() as stack:
+            if address := settings.prometheus.listen_address:
+                stack.enter_context(prometheus.served(*split_address(address), self._registry))
+            if settings.statsd:
+                await stack.enter_async_context(statsd.sending(settings.statsd, read, env))
             yield
-        finally:
-            server.shutdown()
-            server.server_close()
