@@ -2,7 +2,7 @@
 # Cassandra's driver has no wheel for Python 3.15.
 FROM python:3.14-slim
 
-ARG EXTRAS=auth,blobs,cassandra,encryption,mongodb,mysql,postgresql,search-index,unleash
+ARG EXTRAS=auth,blobs,cassandra,encryption,mongodb,mysql,postgresql,search-index,tracing,unleash
 RUN --mount=type=bind,target=/source \
     pip install --no-cache-dir --root-user-action=ignore "/source[$EXTRAS]" \
     && useradd --uid 10001 --user-group --home-dir /data tenuto \
