@@ -4,7 +4,10 @@ import re
 
 import httpx
 import pytest
+from msgspec.structs import replace
 
+from support.browser import chromium
+from support.security import register_domains
 from support.server import Server
 from tenuto.web import routes
 from tenuto.wire import methods, pb
@@ -72,3 +75,18 @@ async def test_a_reader_signs_in_looks_and_cannot_act(visitor, secured, run):
 async def test_signing_in_leads_only_to_our_own_pages(visitor, secured, after):
     signed = await visitor.post("/sign-in", data={"token": secured.token(), "next": after})
     assert signed.headers["location"] == "/"
+
+
+@pytest.mark.clients
+async def test_signing_in_and_out_in_a_browser(secured):
+    secured.server_tls = replace(secured.server_tls, require_client_auth=False)
+    async with secured.serving() as node, chromium() as browser:
+        await register_domains(node)
+        page = await browser.new_page(ignore_https_errors=True)
+        await page.goto(f"{node.ui_url}/domains/shop/schedules")
+        await page.get_by_label("Token").fill(secured.token("readers"))
+        await page.get_by_role("button", name="Sign in").click()
+        await page.get_by_role("heading", name="Schedules", exact=True).wait_for()
+        assert await page.evaluate("document.cookie") == ""
+        await page.get_by_role("button", name="Sign out").click()
+        await page.get_by_role("heading", name="Sign in").wait_for()

@@ -31,6 +31,8 @@ _CONNECTION_WINDOW = 64 * MIB
 # Small DATA frames that wait to be read are charged to this, and exhausting it ends the connection.
 _FRAME_BUDGET = 256 * MIB
 _FRAME_BYTES = 256 * 1024
+# A client that is not reading never answers the end of TLS, and would hold up a stop for 30 s.
+_FAREWELL_SECONDS = 1
 
 
 def _keeps_writing(transport: Any) -> bool:
@@ -72,7 +74,12 @@ class Listener:
         loop = asyncio.get_running_loop()
         context = tls.context("h2") if tls else None
         self._server = await loop.create_server(
-            self._factory, host, port, backlog=1024, ssl=context
+            self._factory,
+            host,
+            port,
+            backlog=1024,
+            ssl=context,
+            ssl_shutdown_timeout=_FAREWELL_SECONDS if tls else None,
         )
         return int(self._server.sockets[0].getsockname()[1])
 
