@@ -183,6 +183,8 @@ bench: $(VENV)/installed-bench .tools/node_modules .tools/peers $(STORES:%=.tool
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/lanes.py
 	$(BIN)/python benchmarks/web.py
+	$(BIN)/python benchmarks/cpu.py
+	$(BIN)/python benchmarks/metrics.py
 
 # About 30 minutes, and 3 GB of disk.
 bench-load: $(VENV)/installed

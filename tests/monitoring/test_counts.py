@@ -1,6 +1,7 @@
 """What a node counts, read as Prometheus would."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
 
@@ -172,3 +173,11 @@ def test_series_are_bounded_and_totals_stay_right():
         counter.add((str(number), "tasks"))
     assert len(counter.values) <= 1.5 * series.SERIES + 1
     assert sum(counter.values.values()) == 10_001
+
+
+async def test_the_manual_names_every_metric(server):
+    page = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+    names = {each.name for each in server.engine.meters.all}
+    names |= {each.name for each in await server.node.monitor.read() if each.type == "gauge"}
+    ours = (name.removeprefix("cadence_errors_") for name in names if "process_" not in name)
+    assert [name for name in ours if f"`{name}`" not in page] == []

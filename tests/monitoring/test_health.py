@@ -8,9 +8,12 @@ from support.clock import settle
 from support.faults import FaultyStore
 from support.metrics import get
 from support.processes import free_port
+from support.security import Secured, rsa_key
 from support.server import Nodes, Server
+from tenuto.configuring import BadSetting, Layers
 from tenuto.env import Env
 from tenuto.metrics.config import Metrics, Prometheus
+from tenuto.node.config import Config
 from tenuto.node.node import Listen, Ui, run_node
 from tenuto.store import open_store
 from tenuto.store.protocol import StoreError
@@ -101,3 +104,41 @@ async def test_its_own_port_answers_from_the_start_to_the_end():
     await raw.close()
     readiness = [(503, "It is starting."), (200, "OK"), (503, "It is stopping.")]
     assert seen == [[(200, "OK"), each] for each in readiness]
+
+
+async def test_with_tokens_only_an_admin_reads_metrics_on_the_web_port(tmp_path):
+    secured = Secured(tmp_path)
+    async with run_node(MEMORY, Env(), settings=secured.settings, ui=UI) as node:
+        url = f"{node.ui_url}/metrics"
+        for token, status in [
+            (secured.token(Admin=True), 200),
+            (secured.token("readers"), 403),
+            (secured.token(Admin=True, life=-5), 401),
+            (secured.token(Admin=True, key=rsa_key("theirs")), 401),
+            ("junk", 401),
+        ]:
+            found, text = await get(url, authorization=f"Bearer {token}")
+            assert (found, "tenuto_ready" in text) == (status, status == 200)
+        assert (await get(url))[0] == 401
+        assert await get(f"{node.ui_url}/ready") == (200, "OK")
+    metrics = Metrics(Prometheus(address := f"127.0.0.1:{free_port()}"))
+    async with run_node(MEMORY, Env(), settings=secured.settings, metrics=metrics):
+        assert (await get(f"http://{address}/metrics"))[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("prometheus: {listenAddress: localhost}", "needs a port"),
+        ("prometheus: {timerType: summary}", "histogram"),
+        ("statsd: {prefix: shop}", "hostPort"),
+        ("statsd: {hostPort: 'a:b'}", "not an address"),
+        ("statsd: {hostPort: localhost, prefix: 'a:b'}", "prefix may have"),
+        ("statsd: {hostPort: localhost, flushInterval: 5}", "not a duration"),
+    ],
+)
+def test_a_wrong_setting_is_refused_with_its_place(text, why):
+    layers = Layers(Config)
+    with pytest.raises(BadSetting, match=f"^a.yaml, line 2: metrics.*{why}"):
+        layers.add_file("a.yaml", f"metrics:\n  {text}".encode())
+        layers.settle()

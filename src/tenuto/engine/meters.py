@@ -3,7 +3,6 @@
 What befalls a run is counted when its commit has landed, in the cluster where it happened.
 """
 
-import functools
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, cast
 
@@ -60,11 +59,6 @@ def _latency(name: str, meaning: str, *labels: str) -> Histogram:
     return Histogram(name, meaning, labels, LATENCIES, SECOND)
 
 
-@functools.cache
-def _operation(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
 class Calls:
     """Those of clients and of other clusters. One that a node passes on counts where it came in."""
 
@@ -72,6 +66,7 @@ class Calls:
         total = self.total = Counter("cadence_requests", "Calls.", ("domain", "operation"))
         self.latency = _latency("cadence_latency", "How long calls took.", "operation", "waits")
         faults = total.part("cadence_errors", "Calls that failed by the server's fault.")
+        self._by_path: dict[str, Labels] = {}
         self._by_kind: dict[type, Counter] = {errors.Internal: faults, errors.Unavailable: faults}
         for kind, (name, did) in _REFUSALS.items():
             named = (f"cadence_errors_{name}", f"Calls that {did}.")
@@ -84,9 +79,10 @@ class Calls:
     def ended(
         self, path: str, waits: bool, domain: Domain | None, took: int, failure: type | None
     ) -> None:
-        operation = _operation(path)
-        self.total.add(labels := (domain.name if domain else "", operation))
-        self.latency.observe((operation, "true" if waits else "false"), took)
+        if (timed := self._by_path.get(path)) is None:
+            timed = self._by_path[path] = (path.rpartition("/")[2], str(waits).lower())
+        self.total.add(labels := (domain.name if domain else "", timed[0]))
+        self.latency.observe(timed, took)
         if failure and failure is not errors.CloseRefused:  # Which is a step of the protocol.
             known = next((each for each in failure.__mro__ if each in self._by_kind), None)
             self._by_kind[known or errors.BadRequest].add(labels)

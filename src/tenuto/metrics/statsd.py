@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 
 from prometheus_client import Metric
 
-from tenuto.env import Env, resolve
+from tenuto.env import SECOND, Env, resolve
 from tenuto.metrics.config import STATSD_PORT, Statsd
 from tenuto.wire.address import split_address
 from tenuto.wire.values import parse_span
@@ -25,6 +25,7 @@ type Read = Callable[[], Awaitable[Iterable[Metric]]]
 
 _TIMINGS = 20  # Of a series in one flush. A sample rate stands for the rest.
 _BURST, _BURST_PAUSE = 32, 0.005  # A receiver's buffer holds only a hundred or so packets.
+_REST = 50  # Times the cost of a flush, so that a great many series take 2% of a core.
 _IS_TIME = re.compile("latency|seconds")
 
 
@@ -112,11 +113,17 @@ def packets(lines: Iterable[str], size: int) -> Iterator[bytes]:
 
 class _Sender:
     def __init__(self, settings: Statsd) -> None:
+        self.cost = 0  # The CPU that the last flush took.
         self._settings = settings
         self._changes = Changes()
         self._is_troubled = False
 
     def send(self, families: Iterable[Metric]) -> None:
+        began = time.thread_time()
+        self._send(families)
+        self.cost = round((time.thread_time() - began) * SECOND)
+
+    def _send(self, families: Iterable[Metric]) -> None:
         """It blocks. The name is looked up each time, since statsd may come later, or move."""
         settings = self._settings
         prefix = f"{settings.prefix}." if settings.prefix else ""
@@ -150,7 +157,7 @@ async def sending(settings: Statsd, read: Read, env: Env) -> AsyncIterator[None]
     async def run() -> None:
         nonlocal sleep
         while True:
-            await env.wait(sleep, interval)
+            await env.wait(sleep, max(interval, _REST * sender.cost))
             was_last, sleep = is_last, asyncio.get_running_loop().create_future()
             await env.threads.run(functools.partial(sender.send, await read()))
             if was_last:
