@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from support import decisions as d
+from support.metrics import scrape
 from support.regions import NAMES, Regions
 from tenuto.core import failovers
 from tenuto.core.domains import register
@@ -178,6 +179,7 @@ async def test_what_cannot_be_applied_is_parked_and_the_stream_goes_on(regions, 
     (letter,) = await b.ask(methods.DEAD_LETTERS, AskDeadLetters("a"))
     assert (letter.domain, letter.workflow_id) == ("shop", "w") and "gap" in letter.cause
     assert (await feeds(a))["a", "b"].dead == 1 and await b.story("next")
+    assert (await scrape(b))("replication_dlq_size", source_cluster="a") == 1
     with pytest.raises(Internal, match=r"Event 1 of .* is missing"):
         await b.ask(methods.SETTLE_DEAD_LETTER, SettleDeadLetter("a", letter, True))
     await b.fail_over("b", 30)
@@ -189,6 +191,22 @@ async def test_what_cannot_be_applied_is_parked_and_the_stream_goes_on(regions, 
     assert (await b.call("CountWorkflowExecutions")).count == 1 + merge
     for region in regions.all[1:]:  # So that all agree in the end.
         await region.ask(methods.SETTLE_DEAD_LETTER, SettleDeadLetter("a", letter, True))
+
+
+async def test_metrics_show_the_lag_and_count_a_run_only_where_it_is_active(regions):
+    a, b, _ = regions.all
+    await regions.cut(a)
+    await a.start()
+    await a.decide(d.complete())
+    await regions.clock.advance(20)
+    found = await scrape(a)
+    assert found("replication_tasks_lag_gauge", target_cluster="b") == 1
+    assert found("tenuto_replication_lag_seconds", target_cluster="b") >= 20
+    await regions.heal()
+    assert "WorkflowCompleted" in await b.story()
+    here, there = await scrape(a), await scrape(b)
+    assert here("tenuto_replication_lag_seconds") == here("tenuto_replication_trouble") == 0
+    assert (here("workflow_success"), there("workflow_success")) == (1, None)
 
 
 @pytest.mark.logs_errors

@@ -10,6 +10,7 @@ import tenuto
 from support import decisions as d
 from support.archives import DISABLED, ENABLED, closed, configure, enable
 from support.clock import settle
+from support.metrics import scrape
 from support.server import story
 from tenuto.core import archival
 from tenuto.core.builtin import SYSTEM
@@ -113,6 +114,24 @@ async def test_a_run_outlives_its_retention_while_its_archive_fails(archiving, s
     setattr(switch, fault, False)
     await server.clock.advance(31)
     assert (await stored(server), await server.history("w", run_id)) == (set(), history)
+
+
+@pytest.mark.alone
+async def test_an_outage_shows_in_the_metrics(archiving, switch):
+    server, names = archiving, ("tenuto_archive_backlog", "archiver_upload_success")
+    await enable(server)
+    switch.is_down = True
+    await closed(server)
+    await server.clock.advance(10)
+    found = await scrape(server)
+    assert [found(name, domain="default") for name in names] == [1, 0]
+    assert (
+        found("tenuto_archive_errors_total") and found("tenuto_archive_backlog_age_seconds") >= 10
+    )
+    switch.is_down = False
+    await server.clock.advance(31)
+    found = await scrape(server)
+    assert [found(name, domain="default") for name in names] == [0, 1]
 
 
 async def test_the_workflows_continue_as_new_during_an_outage(archiving, switch, monkeypatch):
