@@ -168,6 +168,8 @@ async def forward(
             return await here()
         except (DomainNotActive, NotFound) as again:
             error = again
+    if isinstance(error, DomainNotActive) and error.detail.active_cluster == call.engine.group.here:
+        raise Unavailable(str(error))  # A handover to this cluster began while it served the call.
     raise error
 
 

@@ -14,7 +14,9 @@ from tenuto.wire.errors import CancelAlreadyRequested
 def joined(_: Turn, run: Run, letter: Letter, standing: str | None) -> None:
     berth = berths.with_id(run, letter.message.run_id)
     if berth and letter.berth:
-        berth.is_doubted = False
+        # While the letter was on its way, a later state may have come from the other cluster.
+        berth.is_doubted = berth.standing == Standing.HELD != letter.berth.standing
+        berths.confirm(run)
     if berth and standing and berth.standing == Standing.ASKING:
         berth.standing = Standing[standing]
 

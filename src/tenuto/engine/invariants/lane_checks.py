@@ -23,9 +23,8 @@ async def unplaced(look: Look) -> list[Berth]:
     found = []
     for berth in look.run.live.berths if look.run and look.run.open else ():
         key, wanted = (look.key[0], lanes.PREFIX + berth.lane), berth.standing == Standing.HELD
-        if berth.standing > Standing.ASKING and not (
-            await look.source.has(key, "", (berth.id, wanted), _standings)
-        ):
+        is_placed = berth.standing > Standing.ASKING and not berth.is_doubted
+        if is_placed and not (await look.source.has(key, "", (berth.id, wanted), _standings)):
             found.append(berth)
     return found
 
