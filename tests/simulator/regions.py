@@ -42,12 +42,14 @@ class _Notary(Auditor):
     def __init__(self, world):
         super().__init__(world)
         self._stamps = {}
+        self.branches_of_strays = set()
 
     def committed(self, batches):
         changes = []
         for batch in batches:
             for row in batch.writes:
                 if type(row) is PutWorkflow and (timeline := _decode_record(row.data).timeline):
+                    self.branches_of_strays.update(s.branch for s in timeline.strays.values())
                     has_lost = timeline.strays or (timeline.unused and not timeline.ahead)
                     self._world.struck["commits after a conflict"] += bool(has_lost)
                     self._world.expect(not has_lost or self._world.is_forced, "A branch has lost.")
@@ -270,5 +272,9 @@ class RegionWorld(World):
         self.expect(max(fires.values(), default=0) <= 1, f"A schedule fired twice: {fires}")
         for site in self.sites:
             branches = {row[0] for row in site.store._rows("SELECT branch FROM history")}
-            self.expect(not any("strays" in b for b in branches), "Strays were left behind.")
+            # A copy that a fault cut short stays on its record's list, and goes with the last run.
+            records = site.store._rows("SELECT data FROM workflows")
+            lines = filter(None, (_decode_record(data).timeline for (data,) in records))
+            cut_short = {b for line in lines for b in line.unused} - self.auditor.branches_of_strays
+            self.expect(not any("strays" in b for b in branches - cut_short), "Strays were left.")
         finish(rifts.check(self, stores[0]))
