@@ -26,11 +26,11 @@ from tenuto.sdk.execution import current
 from tenuto.sdk.failures import ActivityError, Failure
 from tenuto.sdk.handlers import query, signal
 from tenuto.sdk.kept import Kept
+from tenuto.sdk.pace import Pace
 from tenuto.sdk.retry import Retry
 from tenuto.sdk.workflows import workflow
 from tenuto.system.batch_actions import Action, Chosen
 from tenuto.system.host import System
-from tenuto.system.pace import Pace
 from tenuto.wire import batches, limits, methods, pb
 from tenuto.wire.batches import Params, Progress, Tuning
 from tenuto.wire.errors import ApiError, BadRequest, NotFound

@@ -17,10 +17,10 @@ from tenuto.sdk.context import current_activity
 from tenuto.sdk.failures import Failure
 from tenuto.sdk.inside import current_run, start_child
 from tenuto.sdk.kept import Kept
+from tenuto.sdk.pace import Pace
 from tenuto.sdk.retry import Retry
 from tenuto.sdk.workflows import workflow
 from tenuto.system.host import System
-from tenuto.system.pace import Pace
 from tenuto.wire import lanes, limits, methods, scans
 from tenuto.wire.errors import ApiError, NotFound
 from tenuto.wire.methods import Method
