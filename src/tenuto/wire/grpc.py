@@ -1,14 +1,19 @@
 """gRPC's conventions on top of HTTP/2: message framing, deadlines and status trailers."""
 
 import base64
+import binascii
+import contextlib
 import re
 import urllib.parse
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+
+from google.protobuf.message import DecodeError
+from google.rpc.status_pb2 import Status
 
 from tenuto.env import MILLISECOND, MINUTE, SECOND
 from tenuto.wire import limits
-from tenuto.wire.errors import ApiError, BadRequest, TooLarge, Unimplemented
+from tenuto.wire.errors import ApiError, BadRequest, TooLarge, Unimplemented, from_status
 
 _PREFIX = 5
 _TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
@@ -82,6 +87,21 @@ def parse_timeout(header: bytes) -> int:
     if not match:
         raise BadRequest(f"The grpc-timeout {header!r} is malformed.")
     return int(match[1]) * _NANOS[match[2]] // 1000
+
+
+def error_in(trailers: Mapping[str, bytes]) -> ApiError | None:
+    """What `error_trailers` wrote, or any other gRPC server."""
+    code = trailers.get("grpc-status", b"")
+    if code == b"0":
+        return None
+    if not code.isdigit() or len(code) > 2:
+        return Unimplemented("The reply is not gRPC.")
+    message = urllib.parse.unquote(trailers.get("grpc-message", b""))
+    status = Status(code=int(code), message=message)
+    if details := trailers.get("grpc-status-details-bin"):
+        with contextlib.suppress(binascii.Error, DecodeError):
+            status = Status.FromString(base64.b64decode(details + b"=="))
+    return from_status(status)
 
 
 def error_trailers(error: ApiError) -> dict[str, str]:

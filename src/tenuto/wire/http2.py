@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, Self, cast
 
 import httpunk
 from httpunk.asyncio import H2ClientProtocol, H2ServerProtocol, ServerConnections
@@ -110,14 +110,45 @@ async def _drop(connection: _ClientConnection) -> None:
         await connection.aclose()
 
 
-async def dial(
-    host: str, port: int, path: str, metadata: Mapping[str, str], body: AsyncIterator[bytes]
-) -> Duplex:
-    """Open a connection with one stream on it, and wait for the response's headers."""
+async def _connect(host: str, port: int) -> _ClientConnection:
     authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     _, connection = await asyncio.get_running_loop().create_connection(
         lambda: _ClientConnection(authority=authority), host, port
     )
+    return connection
+
+
+class Client:
+    """A connection for many requests at once."""
+
+    def __init__(self, connection: _ClientConnection) -> None:
+        self._connection = connection
+
+    @classmethod
+    async def connect(cls, host: str, port: int) -> Self:
+        return cls(await _connect(host, port))
+
+    async def post(
+        self, path: str, metadata: Mapping[str, str], body: bytes, read: Callable[[bytes], None]
+    ) -> dict[str, bytes]:
+        """Give `read` the reply's body as it comes, and return its headers and trailers."""
+        client = await self._connection.ready()
+        response = await client.request("POST", path, headers=metadata, body=body)
+        async with response:
+            async for chunk in response.aiter_bytes():
+                read(chunk)
+        trailers = response.trailers
+        return dict(response.headers.items()) | (dict(trailers.items()) if trailers else {})
+
+    async def close(self) -> None:
+        await _drop(self._connection)
+
+
+async def dial(
+    host: str, port: int, path: str, metadata: Mapping[str, str], body: AsyncIterator[bytes]
+) -> Duplex:
+    """Open a connection with one stream on it, and wait for the response's headers."""
+    connection = await _connect(host, port)
     try:
         client = await connection.ready()
         return _Stream(connection, await client.request("POST", path, headers=metadata, body=body))
