@@ -13,6 +13,7 @@ from tenuto.api import (
     cluster,
     decisions,
     domains,
+    imports,
     lanes,
     leases,
     peers,
@@ -56,6 +57,7 @@ class Route:
     parks: bool = False
     is_new_work: bool = False  # It waits at the gate, behind the work that is under way.
     need: Need = Need.ANY
+    waits_for_import: bool = False  # It is refused while its domain is shut.
 
 
 def _domain(call: Call, request: Any) -> None:
@@ -77,8 +79,11 @@ def _wrapped(locate: Locator) -> Locator:
 def _bare_token(call: Call, token: bytes) -> None:
     if not token:
         raise BadRequest("The task token is not set.")
-    call.token = tokens.TASK.decode(token, "task token")
+    is_foreign = tokens.is_from_cadence(token)
+    call.token = tokens.of_cadence(token) if is_foreign else tokens.TASK.decode(token, "task token")
     call.domain = call.engine.domains.with_id(call.token.domain_id)
+    if is_foreign:
+        call.token.version = call.domain.version
 
 
 def _token(call: Call, request: Any) -> None:
@@ -179,6 +184,9 @@ _ROUTES = [
     Route(methods.ATTENTION, _domain, attention.find),
     Route(methods.SCAN_PAGE, None, scans.page),
     Route(methods.EXAMINE, None, scans.examine),
+    Route(methods.IMPORT_DOMAIN, None, imports.domain),
+    Route(methods.IMPORT_RUN, _domain, imports.take),
+    Route(methods.IMPORTED_RUN, _domain, imports.settle),
     Route(methods.EXECUTE, _domain, workflows.execute, parks=True),
     Route(methods.POLL_DECISIONS, _domain, polls.decisions, parks=True),
     Route(methods.POLL_ACTIVITIES, _domain, polls.activities, parks=True),
@@ -205,8 +213,10 @@ _NEW_WORK = {
     *("DescribeWorkflowExecution", "DiagnoseWorkflowExecution", "Attention"),
     *("ListWorkflowExecutions", "ScanWorkflowExecutions", "CountWorkflowExecutions"),
     *("ListOpenWorkflowExecutions", "ListClosedWorkflowExecutions"),
-    "ListArchivedWorkflowExecutions",
+    *("ListArchivedWorkflowExecutions", "ImportRun"),
 }
+_OF_IMPORTS = {"ImportRun", "ImportedRun", "CreateSchedule", "UpdateSchedule", "DeleteSchedule"}
+_OF_LANES = {"DescribeLane", "ListLanes"}
 
 _PRIMARY = {"RegisterDomain", "UpdateDomain", "DeprecateDomain", "DeleteDomain", "SetLane"}
 _ON_REPLICAS = {
@@ -224,7 +234,8 @@ _ON_REPLICAS = {
 def _finished(route: Route) -> Route:
     name = route.method.path.rpartition("/")[2]
     need = Need.PRIMARY if name in _PRIMARY else Need.ANY if name in _ON_REPLICAS else Need.ACTIVE
-    return replace(route, is_new_work=name in _NEW_WORK, need=need)
+    waits = need is Need.ACTIVE and route.locate is not None and name not in _OF_IMPORTS | _OF_LANES
+    return replace(route, is_new_work=name in _NEW_WORK, need=need, waits_for_import=waits)
 
 
 ROUTES = {route.method.path: _finished(route) for route in _ROUTES}

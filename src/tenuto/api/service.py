@@ -84,6 +84,8 @@ def _handle(
 ) -> Awaitable[Any]:
     if call.engine.commits.blobs.missing and not is_checked and route.locate not in _UNCHECKED:
         return _with_blobs_checked(route, call, request, size)
+    if route.waits_for_import and call.domain.is_shut:
+        call.domain.check_not_shut()
     if route.is_new_work:
         return _as_new_work(route, call, request, size)
     if route.locate not in _UNCHECKED and call.domain.is_replicated:

@@ -213,6 +213,17 @@ def _closed(status: int) -> _Effect:
     return effect
 
 
+CLOSE_STATUSES: dict[type, int] = {
+    pb.WorkflowExecutionCompletedEventAttributes: pb.WORKFLOW_EXECUTION_CLOSE_STATUS_COMPLETED,
+    pb.WorkflowExecutionFailedEventAttributes: pb.WORKFLOW_EXECUTION_CLOSE_STATUS_FAILED,
+    pb.WorkflowExecutionCanceledEventAttributes: pb.WORKFLOW_EXECUTION_CLOSE_STATUS_CANCELED,
+    pb.WorkflowExecutionTerminatedEventAttributes: pb.WORKFLOW_EXECUTION_CLOSE_STATUS_TERMINATED,
+    pb.WorkflowExecutionContinuedAsNewEventAttributes: (
+        pb.WORKFLOW_EXECUTION_CLOSE_STATUS_CONTINUED_AS_NEW
+    ),
+    pb.WorkflowExecutionTimedOutEventAttributes: pb.WORKFLOW_EXECUTION_CLOSE_STATUS_TIMED_OUT,
+}
+
 _EFFECTS: dict[type, _Effect] = {
     pb.WorkflowExecutionStartedEventAttributes: _started,
     pb.DecisionTaskScheduledEventAttributes: _decision_scheduled,
@@ -248,22 +259,7 @@ _EFFECTS: dict[type, _Effect] = {
     pb.RequestCancelExternalWorkflowExecutionInitiatedEventAttributes: _sent(Errand.CANCEL),
     pb.RequestCancelExternalWorkflowExecutionFailedEventAttributes: _answered(Errand.CANCEL),
     pb.ExternalWorkflowExecutionCancelRequestedEventAttributes: _answered(Errand.CANCEL),
-    pb.WorkflowExecutionCompletedEventAttributes: _closed(
-        pb.WORKFLOW_EXECUTION_CLOSE_STATUS_COMPLETED
-    ),
-    pb.WorkflowExecutionFailedEventAttributes: _closed(pb.WORKFLOW_EXECUTION_CLOSE_STATUS_FAILED),
-    pb.WorkflowExecutionCanceledEventAttributes: _closed(
-        pb.WORKFLOW_EXECUTION_CLOSE_STATUS_CANCELED
-    ),
-    pb.WorkflowExecutionTerminatedEventAttributes: _closed(
-        pb.WORKFLOW_EXECUTION_CLOSE_STATUS_TERMINATED
-    ),
-    pb.WorkflowExecutionContinuedAsNewEventAttributes: _closed(
-        pb.WORKFLOW_EXECUTION_CLOSE_STATUS_CONTINUED_AS_NEW
-    ),
-    pb.WorkflowExecutionTimedOutEventAttributes: _closed(
-        pb.WORKFLOW_EXECUTION_CLOSE_STATUS_TIMED_OUT
-    ),
+    **{kind: _closed(status) for kind, status in CLOSE_STATUSES.items()},
 }
 
 EFFECTS = defaultdict[type, _Effect](lambda: lambda _run, _id, _time, _attributes: None, _EFFECTS)

@@ -82,6 +82,8 @@ def _first_item(run: Run) -> tuple[int, int]:
 def next_wake(run: Run, now: int) -> int:
     if run.parked:
         return run.parked
+    if run.live.is_arriving:
+        return _NEVER
     facts = run.facts
     # The outbox is sent straight after its commit. This wake-up is for a crash in between.
     at = now + _OUTBOX_RETRY if run.outbox else _NEVER
@@ -109,6 +111,8 @@ def wake(turn: Turn, run: Run, leases_from: int) -> None:
     """Do all that is due. No lease ends before `leases_from`: its worker could not reach us."""
     facts = run.facts
     run.dirty = True  # Its stored wake-up has to move, even if this one was early.
+    if run.live.is_arriving:
+        return
     if facts.status:
         if not run.outbox and archival.expires_at(run) <= run.now:
             archival.expire(turn, run)

@@ -21,8 +21,9 @@ from tenuto.core.placement import (
 )
 from tenuto.core.state import LOCAL_VERSION
 from tenuto.env import DAY
-from tenuto.wire import lanes, limits, pb
-from tenuto.wire.errors import BadRequest
+from tenuto.wire import imports, lanes, limits, pb
+from tenuto.wire.errors import BadRequest, ServiceBusy
+from tenuto.wire.imports import Origin
 from tenuto.wire.lanes import Policy
 from tenuto.wire.values import duration, recast, span, timestamp
 
@@ -43,6 +44,7 @@ _SETTINGS = (
     "visibility_archival_uri",
     "clusters",
 )
+OWN_KEYS = (LEDGER, imports.KEY)
 FAILOVER_PATHS = ("active_cluster_name", "active_clusters", "failover_timeout")
 
 
@@ -82,6 +84,8 @@ class Domain:
     left: frozenset[str]  # Those that it no longer has.
     is_replicated: bool
     versions: int  # It grows whenever more of the domain becomes active here. Zero while none is.
+    origin: Origin | None  # If it was imported.
+    is_shut: bool
 
     @classmethod
     def of(cls, record: pb.Domain, group: Group = ALONE) -> Domain:
@@ -119,7 +123,16 @@ class Domain:
             frozenset(book.left).difference(clusters),
             record.is_global_domain and is_shared,
             sum(site.version + 1 for site in sites.values()) if is_active else 0,
+            origin := _origin(record),
+            origin is not None and origin.is_shut,
         )
+
+    def check_not_shut(self) -> None:
+        if self.is_shut:
+            raise ServiceBusy(
+                f"The domain {self.name} is being imported. It takes this call once "
+                "`tenuto admin import` has released its runs."
+            )
 
     def archive_uri(self, kind: Archive) -> str:
         return str(getattr(self.record, kind.uri_field))
@@ -147,6 +160,16 @@ class Domain:
         return attribute
 
 
+def _origin(record: pb.Domain) -> Origin | None:
+    text = record.data.get(imports.KEY)
+    return None if text is None else msgspec.json.decode(text, type=Origin)
+
+
+def _check_keys(data: Mapping[str, str]) -> None:
+    for key in filter(data.__contains__, OWN_KEYS):
+        raise BadRequest(f"The server keeps the key {key} of a domain's data for itself.")
+
+
 def _lanes(record: pb.Domain) -> dict[str, str]:
     return {key: text for key, text in record.data.items() if key.startswith(lanes.PREFIX)}
 
@@ -156,7 +179,7 @@ def with_lane(old: pb.Domain, workflow_type: str, policy: Policy) -> pb.Domain:
     record.data[lanes.PREFIX + workflow_type] = msgspec.json.encode(policy).decode()
     if not policy.binds:
         del record.data[lanes.PREFIX + workflow_type]
-    return _checked(record)
+    return checked(record)
 
 
 def default_registration() -> pb.RegisterDomainRequest:
@@ -178,8 +201,7 @@ def register(request: pb.RegisterDomainRequest, domain_id: str, group: Group) ->
     checks.name(request.name, "domain")
     if not _NAME.fullmatch(request.name):
         raise BadRequest(f"The domain {request.name!r} may have only letters, digits and dashes.")
-    if LEDGER in request.data:
-        raise BadRequest(f"The server keeps the key {LEDGER} of a domain's data for itself.")
+    _check_keys(request.data)
     check_attributes(request)
     active = request.active_cluster_name or group.here
     record = recast(
@@ -196,7 +218,7 @@ def register(request: pb.RegisterDomainRequest, domain_id: str, group: Group) ->
     )
     for _, info in attributes_of(record):
         info.failover_version = group.next_version(info.active_cluster_name, 0)
-    return revised(pb.Domain(), _checked(record), group)
+    return revised(pb.Domain(), checked(record), group)
 
 
 def update(old: pb.Domain, request: pb.UpdateDomainRequest, now: int) -> pb.Domain:
@@ -208,8 +230,7 @@ def update(old: pb.Domain, request: pb.UpdateDomainRequest, now: int) -> pb.Doma
         match path:
             case "data":
                 record.data.update(request.data)
-                if LEDGER in request.data:
-                    raise BadRequest(f"The server keeps the key {LEDGER} for itself.")
+                _check_keys(request.data)
                 if _lanes(record) != _lanes(old):
                     raise BadRequest(
                         f"Data under {lanes.PREFIX} changes only by `tenuto lane set`."
@@ -225,7 +246,7 @@ def update(old: pb.Domain, request: pb.UpdateDomainRequest, now: int) -> pb.Doma
             case _:
                 record.ClearField(path)
                 record.MergeFrom(pb.Domain(**{path: getattr(request, path)}))
-    return _checked(record)
+    return checked(record)
 
 
 def deprecate(old: pb.Domain) -> pb.Domain:
@@ -241,7 +262,7 @@ def delete(old: pb.Domain) -> pb.Domain:
     return recast(old, pb.Domain, status=pb.DOMAIN_STATUS_DELETED, name=f"deleted/{old.id}")
 
 
-def _checked(record: pb.Domain) -> pb.Domain:
+def checked(record: pb.Domain) -> pb.Domain:
     shortest = 0 if Archive.HISTORY.is_enabled(record) else DAY
     if span(record.workflow_execution_retention_period) < shortest:
         raise BadRequest(

@@ -142,3 +142,10 @@ def replay(run: Run, event: pb.HistoryEvent) -> None:
         raise CorruptHistory(f"Run {run.run_id} has event {event.event_id} at place {expected}.")
     what, run.version = attributes(event), event.version
     EFFECTS[type(what)](run, expected, instant(event.event_time), what)
+
+
+def adopt(run: Run, event: pb.HistoryEvent) -> None:
+    """Append an event of another cluster. Its failover versions mean nothing in this one."""
+    event.version = run.version
+    _append(run).CopyFrom(event)
+    replay(run, event)

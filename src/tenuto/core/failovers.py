@@ -180,10 +180,11 @@ def _cluster_failover(move: Move) -> pb.ClusterFailover:
 
 def shown(stored: pb.Domain) -> pb.Domain:
     """As Cadence's tools expect it, with the latest failovers of the whole domain in its data."""
-    if placement.LEDGER not in stored.data:
+    if not any(key in stored.data for key in domains.OWN_KEYS):
         return stored
     record = recast(stored, pb.Domain)
-    del record.data[placement.LEDGER]
+    for key in domains.OWN_KEYS:
+        record.data.pop(key, None)
     latest = [
         {
             "eventTime": to_datetime(event.at).isoformat().replace("+00:00", "Z"),

@@ -55,10 +55,14 @@ def needs_event(message: Message) -> bool:
     return _ERRANDS[message.errand].needs_event
 
 
+def _must_wait(turn: Turn, run: Run) -> bool:
+    return turn.active_in is not None or run.live.is_arriving
+
+
 def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
     """The run's next message for a receiver, if it has one."""
     run = turn.find(run_id)
-    if run is None or receiver not in run.outbox or turn.active_in is not None:
+    if run is None or receiver not in run.outbox or _must_wait(turn, run):
         return None
     message = next(iter(run.outbox[receiver].values()))
     errand, domain, facts, live = _ERRANDS[message.errand], turn.domain, run.facts, run.live
@@ -109,6 +113,10 @@ def send(turn: Turn, run_id: str, receiver: Receiver) -> Letter | None:
 
 def receive(turn: Turn, letter: Letter) -> str | Forward | None:
     """The id of the run that took the letter, or None if it is refused for good."""
+    if turn.domain.origin is not None:
+        turn.domain.check_not_shut()
+        if run := turn.find(letter.run_id):
+            run.check_arrived()
     if turn.active_in is None:
         return _ERRANDS[letter.message.errand].receive(turn, letter)
     if letter.message.errand in _FROM_LANE:
@@ -136,7 +144,7 @@ def attribute(domain: Domain, letter: Letter) -> str | None:
 def settle(turn: Turn, letter: Letter, taker: str | None) -> None:
     """Record at the sender how its message ended, and take it out of the outbox."""
     run, message = turn.find(letter.sender.run_id), letter.message
-    if run is not None and run.items.get(message.id) == message and turn.active_in is None:
+    if run is not None and run.items.get(message.id) == message and not _must_wait(turn, run):
         run.drop(message.id)
         if note := _ERRANDS[message.errand].settle:
             note(turn, run, letter, taker)

@@ -12,6 +12,7 @@ from tenuto.core.run import SCHEDULE, SEARCH_ATTRIBUTES, SEED, Run
 from tenuto.core.state import Activity, Child, Errand, Item, Message, Place, Schedule, Task
 from tenuto.core.workflow import Turn
 from tenuto.wire import pb
+from tenuto.wire.messages import RESET_TO
 from tenuto.wire.values import attributes, instant
 
 _UNRECORDED = ("task", "heartbeat_at", "lost_attempts", "last_identity", "failed_at", "paused_for")
@@ -108,13 +109,22 @@ def rebuild(
     if run.open:
         _resume(turn, run)
     elif not run.live.delete_at:
-        run.live.delete_at = run.facts.closed_at + turn.domain.retention
-        run.live.successor = getattr(attributes(last), "new_execution_run_id", run.live.successor)
-        if not run.live.successor:
-            closing.report_to_parent(run)
+        settle_close(turn, run, last)
     for receiver, waiting in run.outbox.items():
         run.outbox[receiver] = dict(sorted(waiting.items(), reverse=True))
     run.touch()
+
+
+def settle_close(turn: Turn, run: Run, last: pb.HistoryEvent) -> None:
+    """What follows from a close event that was replayed."""
+    what, live = attributes(last), run.live
+    live.delete_at = run.facts.closed_at + turn.domain.retention
+    live.successor = getattr(what, "new_execution_run_id", live.successor)
+    is_terminated = isinstance(what, pb.WorkflowExecutionTerminatedEventAttributes)
+    if is_terminated and what.details.data.startswith(RESET_TO):
+        live.successor = what.details.data.removeprefix(RESET_TO).decode(errors="replace")
+    if not live.successor:
+        closing.report_to_parent(run)
 
 
 def _take_items(run: Run, old: Run) -> None:

@@ -33,6 +33,7 @@ class Fork:
     """Builds the new run from the base's events, and gathers what it needs of later ones."""
 
     def __init__(self, run_id: str, base: Run, request: pb.ResetWorkflowExecutionRequest) -> None:
+        base.check_arrived()
         self.base_id = base.run_id
         self.request = request
         self.point = request.decision_finish_event_id
@@ -84,6 +85,7 @@ def reset(turn: Turn, fork: Fork) -> str:
     run, request, current = fork.run, fork.request, turn.find()
     run.live.berths = berths.needed(turn, run.facts.workflow_type, fork.key)
     if current is not None:
+        current.check_arrived()
         if current.facts.first_run_id == run.facts.first_run_id:
             if current.open and not current.queued:
                 run.live.berths = berths.take_over(turn, current, run.facts.workflow_type)

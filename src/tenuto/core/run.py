@@ -20,6 +20,7 @@ from tenuto.core.state import (
     Timer,
 )
 from tenuto.wire import pb
+from tenuto.wire.errors import ServiceBusy
 
 # Large values that seldom change are parts of their own, so that a step does not rewrite them.
 SEED = "seed"  # The started event's attributes, for a run that may be retried or has a cron.
@@ -136,6 +137,15 @@ class Run:
         """Whether a lane has yet to admit it."""
         berths = self.live.berths
         return bool(berths) and berths[-1].standing != Standing.HELD
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether an import has brought only some of its events."""
+        return self.live.imported is not None and self.live.imported.stamp is None
+
+    def check_arrived(self) -> None:
+        if self.live.is_arriving:
+            raise ServiceBusy(f"Run {self.run_id} is being imported, and has not been released.")
 
     @property
     def parent(self) -> Parent | None:

@@ -100,6 +100,7 @@ def create(
     if len(turn.domain.sites) > 1:
         attribute = turn.domain.attribute_in(request.active_cluster_selection_policy)
     if current := turn.find():
+        current.check_arrived()
         _make_way(turn, current, request.workflow_id_reuse_policy, run_id)
     jitter = span(request.jitter_start)
     run = runs.create(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from tenuto.wire import pb
+from tenuto.wire.imports import Stamp
 from tenuto.wire.lanes import Policy
 from tenuto.wire.messages import Record
 
@@ -139,6 +140,19 @@ class Pause(Record):
     identity: str
 
 
+class Imported(Record):
+    """How far a run had got at the cluster that it came from."""
+
+    started_at: int
+    end_id: int = 1
+    last_at: int = 0
+    is_closed: bool = False
+    stamp: Stamp | None = None  # None until it is whole.
+    progress: int = 0  # A checksum of its state then.
+    gaps: list[str] = []
+    remarks: list[str] = []
+
+
 class Live(Record):
     """The part that history does not hold."""
 
@@ -179,6 +193,8 @@ class Live(Record):
     close_policy: int = 0
     doubted_at: int = 0  # When a cluster last took it over.
     ask_at: int = 0
+    imported: Imported | None = None
+    is_arriving: bool = False  # An import holds it; see `imports`.
 
 
 class Ticket(Struct, array_like=True, gc=False, frozen=True):

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, Struct, json, structs
 
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
@@ -25,6 +25,14 @@ class TaskToken(Record):
     version: int = 0
 
 
+class _CadenceToken(Struct, rename="camel"):
+    domain_id: _Name
+    workflow_id: _Name
+    run_id: _RunId
+    schedule_id: int
+    schedule_attempt: int = 0
+
+
 class PageToken(Record):
     run_id: _Name
     next_id: _EventId
@@ -34,6 +42,17 @@ class PageToken(Record):
 
 TASK: Codec[TaskToken] = codec(TaskToken)
 PAGE: Codec[PageToken] = codec(PageToken)
+_CADENCE = Codec[_CadenceToken](json.encode, json.Decoder(_CadenceToken).decode)
+
+
+def is_from_cadence(data: bytes) -> bool:
+    """An imported activity may still be answered with the token that its source gave out."""
+    return data.startswith(b"{")
+
+
+def of_cadence(data: bytes) -> TaskToken:
+    """It lacks its version, which is that of its domain."""
+    return TaskToken(*structs.astuple(_CADENCE.decode(data, "task token")))
 
 
 def for_task(turn: Turn, run: Run, scheduled_id: int, attempt: int) -> bytes:

@@ -175,6 +175,7 @@ class Turn:
 
     def open_run(self, run_id: str = "") -> Run:
         run = self.run(run_id)
+        run.check_arrived()
         if run.facts.status:
             raise AlreadyCompleted(AlreadyCompleted.MESSAGE)
         return run

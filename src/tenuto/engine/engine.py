@@ -187,6 +187,10 @@ class Engine:
         await self.runs.update(target, transition)
 
     def sealing(self, entry: Entry, run: Run, writes: list[Write]) -> None:
+        if run.live.is_arriving:
+            if not run.is_partial:
+                listings.collect(entry, run, self.domains.search_kinds, writes)
+            return
         if run.outbox and run.was_loaded:  # What a crash left unsent must not be overtaken.
             self.courier.post(entry.key, run.run_id, run.outbox)
         elif run.outbox:

@@ -46,6 +46,8 @@ class _Query:
 
 def _held_up(run: Run) -> str:
     """Why its pending decision will not complete soon, if so."""
+    if run.live.is_arriving:
+        return "The run is being imported"
     if run.live.pause and not run.in_flight:
         return "The run is paused"
     is_blocked = run.decision and run.decision.task.attempt >= _BLOCKED_ATTEMPTS

@@ -8,7 +8,7 @@ import msgspec
 from google.protobuf.message import DecodeError, Message
 
 from tenuto.env import SECOND
-from tenuto.wire import attention, lanes, messages, pb, replication, scans
+from tenuto.wire import attention, imports, lanes, messages, pb, replication, scans
 from tenuto.wire.errors import BadRequest
 
 
@@ -129,6 +129,13 @@ SCAN_PAGE: Method[scans.AskPage, scans.Page] = _ours("ScanPage", scans.AskPage, 
 EXAMINE: Method[scans.Examine, list[scans.Finding]] = _ours(
     "Examine", scans.Examine, list[scans.Finding]
 )
+IMPORT_DOMAIN: Method[imports.ImportDomain, list[str]] = _ours(
+    "ImportDomain", imports.ImportDomain, list[str]
+)
+IMPORT_RUN: Method[imports.Piece, imports.Copy] = _ours("ImportRun", imports.Piece, imports.Copy)
+IMPORTED_RUN: Method[imports.AskCopy, imports.Copy] = _ours(
+    "ImportedRun", imports.AskCopy, imports.Copy
+)
 
 # The Cadence calls that the SDK, the CLI and the web UI make. The route table has them all.
 START = cadence(pb.StartWorkflowExecutionRequest, pb.StartWorkflowExecutionResponse)
@@ -143,6 +150,10 @@ TERMINATE = cadence(pb.TerminateWorkflowExecutionRequest, pb.TerminateWorkflowEx
 HISTORY = cadence(pb.GetWorkflowExecutionHistoryRequest, pb.GetWorkflowExecutionHistoryResponse)
 RESET = cadence(pb.ResetWorkflowExecutionRequest, pb.ResetWorkflowExecutionResponse)
 LIST = cadence(pb.ListWorkflowExecutionsRequest, pb.ListWorkflowExecutionsResponse)
+LIST_OPEN = cadence(pb.ListOpenWorkflowExecutionsRequest, pb.ListOpenWorkflowExecutionsResponse)
+LIST_CLOSED = cadence(
+    pb.ListClosedWorkflowExecutionsRequest, pb.ListClosedWorkflowExecutionsResponse
+)
 COUNT = cadence(pb.CountWorkflowExecutionsRequest, pb.CountWorkflowExecutionsResponse)
 DESCRIBE = cadence(pb.DescribeWorkflowExecutionRequest, pb.DescribeWorkflowExecutionResponse)
 HEARTBEAT = cadence(pb.RecordActivityTaskHeartbeatRequest, pb.RecordActivityTaskHeartbeatResponse)

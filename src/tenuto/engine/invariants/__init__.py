@@ -108,7 +108,9 @@ def chosen(names: Collection[str], kind: scans.Kind) -> list[Invariant]:
 
 async def problems(look: Look, names: Collection[str] = ()) -> dict[Invariant, str]:
     """Of a look that has just been read."""
-    found = {}
+    found: dict[Invariant, str] = {}
+    if look.run and look.run.is_partial:
+        return found
     if look.exists or look.subject.kind != "run":
         for invariant in chosen(names, look.subject.kind):
             if invariant.of_active_runs and look.run and look.run.parked:

@@ -173,7 +173,9 @@ async def _is_found_by(look: Look, shown: pb.SearchAttributes) -> bool:
 
 async def retention(look: Look) -> Problems:
     found, run = look.source.domains.get(look.key[0]), look.run
-    if found and run and not run.open:
+    if found and run and not run.open and not run.live.is_arriving:
+        if run.live.imported and run.live.delete_at > look.source.now:
+            return  # It stays for a day after its release.
         if found.is_replicated and abs(run.live.delete_at - look.source.now) <= DAY:
             return  # It is put off from day to day while another cluster lacks it.
         late = look.source.now - run.facts.closed_at - found.retention
