@@ -4,7 +4,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tenuto.cli import database, dead_letters, domain, flags, output, tasklist, values, workflow
+from tenuto.cli import (
+    database,
+    dead_letters,
+    domain,
+    flags,
+    importing,
+    output,
+    tasklist,
+    values,
+    workflow,
+)
 from tenuto.cli.session import Session
 
 if TYPE_CHECKING:
@@ -111,3 +121,4 @@ workflows.lacks(
 
 for _group in (cluster, database.database, dead_letters.dlq, domains, task_lists, workflows):
     admin.add_command(_group)
+admin.add_command(importing.import_domain)

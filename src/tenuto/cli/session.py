@@ -46,7 +46,7 @@ class Session:
         return f"{user}@{socket.gethostname()}"
 
     @functools.cached_property
-    def _channel(self) -> LinkChannel:
+    def channel(self) -> LinkChannel:
         from tenuto.env import Env
         from tenuto.wire.link_client import LinkChannel
 
@@ -86,7 +86,7 @@ class Session:
         deadline = self._loop.time() + self.timeout / 1e6
         while True:
             try:
-                return await self._channel.call(method, request, self.timeout)
+                return await self.channel.call(method, request, self.timeout)
             except ServiceBusy:
                 if self._loop.time() > deadline:
                     raise
@@ -111,7 +111,7 @@ class Session:
             if not error.retryable:
                 raise
             on_loss(str(error))
-        again = persist(self._channel, Env(), method, request, None, self.timeout)
+        again = persist(self.channel, Env(), method, request, None, self.timeout)
         return self._submit(again).result()
 
     def pages[T](self, method: Method[Any, T], request: Any) -> Iterator[T]:
