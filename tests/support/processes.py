@@ -91,8 +91,8 @@ class Processes:
             await asyncio.sleep(0.02)
         return process
 
-    async def server(self):
-        return await self.spawn("server", "--port", str(self.port), until="Serving")
+    async def server(self, *words):
+        return await self.spawn("server", "--port", str(self.port), *words, until="Serving")
 
     async def dev(self, *words):
         ports = self.ports[: int(words[words.index("--clusters") + 1])]

@@ -1,7 +1,8 @@
 // A tour of the server with Cadence's Go client. It prints what it saw as one line of JSON, and
 // then keeps its worker running until its input is closed. With `replay WORKFLOW FILE` it replays
 // an exported history instead, against the workflow of that name. With `orders ADDRESS` it is
-// the worker of orders.go. With `tchannel ADDRESS` it takes the tour over TChannel.
+// the worker of orders.go, and with `moving ADDRESS DOMAIN` that of moving.go. With
+// `tchannel ADDRESS` it takes the tour over TChannel.
 package main
 
 import (
@@ -163,6 +164,9 @@ func main() {
 		return
 	case "orders":
 		orders(os.Args[2])
+		return
+	case "moving":
+		moving(os.Args[2], os.Args[3])
 		return
 	case "tchannel":
 		service = dialTChannel(os.Args[2])
