@@ -172,6 +172,7 @@ bench-load: $(VENV)/installed
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/overload.py
 	$(BIN)/python benchmarks/scan.py
+	$(BIN)/python benchmarks/importing.py
 	$(BIN)/python benchmarks/retention.py
 
 APT = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq

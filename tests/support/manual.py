@@ -22,7 +22,7 @@ async def _type_in(processes, line, worker):
         return ""
     if words[-1] == "&":
         kind, *flags = words[:-1]
-        begin = {"server": lambda *_: processes.server(), "dev": processes.dev, "worker": worker}
+        begin = {"server": processes.server, "dev": processes.dev, "worker": worker}
         await begin[kind](*flags)
         return ""
     command = [sys.executable, *([] if program == "python" else ["-m", program]), *words]
@@ -37,6 +37,7 @@ async def follow(processes, page, worker=None):
     """`worker` takes the place of `tenuto worker`."""
     processes.env.pop("PYTEST_ADDOPTS", None)
     whole = _DEV_ADDRESS.sub(lambda found: processes.addresses[int(found[1]) - 7], page.read_text())
+    whole = whole.replace("--port 8833", f"--port {processes.ports[1]}")
     whole = whole.replace("8088", str(free_port()))  # The web UI's.
     for language, file, text in BLOCK.findall(whole):
         if language != "console":
