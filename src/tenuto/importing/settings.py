@@ -5,7 +5,7 @@ import contextlib
 from tenuto.core.starts import SCHEDULE_PREFIX
 from tenuto.importing.report import Problem, Report
 from tenuto.importing.sides import Side
-from tenuto.search.attributes import NAME, Kind
+from tenuto.search.attributes import NAME, SYSTEM, Kind
 from tenuto.wire import admin, methods, pb
 from tenuto.wire.errors import ApiError, NotFound, Unimplemented
 from tenuto.wire.values import recast
@@ -25,7 +25,7 @@ async def copy_attributes(source: Side, target: Side, report: Report, *, is_dry:
             new[name] = kind
         elif name not in ours:
             report.remark(f"The search attribute {name} has a name or a type that is not allowed.")
-        elif ours[name] != kind and {ours[name], kind} != _TEXTS:
+        elif name not in SYSTEM and ours[name] != kind and {ours[name], kind} != _TEXTS:
             report.remark(f"The search attribute {name} has another type here.")
     if new and not is_dry:
         adding = admin.AddSearchAttributeRequest(search_attribute=new)
