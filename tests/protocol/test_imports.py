@@ -387,7 +387,7 @@ async def test_a_busy_old_source_with_small_replies_is_read_at_the_rate(server, 
 
     report = await source.move(reading=awkward, rps=10)
     assert (report.released, report.remarks) == (20, ["The source has no schedule API."])
-    assert server.clock.now() - began >= 4 * SECOND
+    assert server.clock.now() - began >= 6 * SECOND  # Three calls for each run.
     assert all(name.startswith(("Describe", "Get", "List")) for name in calls)
 
 

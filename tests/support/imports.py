@@ -19,11 +19,13 @@ class Source(Server):
         self.raw = self.store = SqliteStore(":memory:", self.env)
         self._settings, self._running = None, contextlib.AsyncExitStack()
 
-    async def move(self, *, hold=False, force=False, wait=30, reading=None, writing=None, **more):
+    async def move(
+        self, *, is_dry=False, hold=False, force=False, wait=30, rps=0, reading=None, writing=None
+    ):
         """As the command does. `reading` and `writing` stand between it and either server."""
-        old = Side(Through(self.node.channel, reading), self.env, self.domain)
+        old = Side(Through(self.node.channel, reading), self.env, self.domain, rps=rps)
         new = Side(Through(self.target.node.channel, writing), self.env, self.domain)
-        job = Job(old, new, **more)
+        job = Job(old, new, is_dry)
         await self.clock.finish(job.bring(wait * SECOND))
         if not (hold or job.is_dry) and (force or not job.report.problems):
             await self.clock.finish(job.release())

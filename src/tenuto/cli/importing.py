@@ -62,10 +62,9 @@ def import_domain(
         raise click.UsageError("--force releases the runs, which --hold and --dry_run do not.")
     channel, env = GrpcChannel(source), Env()
     job = Job(
-        Side(channel, env, session.domain, session.timeout),
+        Side(channel, env, session.domain, session.timeout, rps),
         Side(session.channel, env, session.domain, session.timeout),
         dry_run,
-        rps,
         lambda label, total: terminal.progress(label, (lambda: total) if total else None),
     )
     session.finish(_reach(session))

@@ -17,7 +17,6 @@ from tenuto.importing import settings
 from tenuto.importing.report import Problem, Report
 from tenuto.importing.runs import Copier, Outcome, Result, Unfit
 from tenuto.importing.sides import RunKey, Side
-from tenuto.sdk.pace import Pace
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import ApiError, NotFound
 from tenuto.wire.imports import ImportDomain, Kin, Step
@@ -44,7 +43,6 @@ class Job:
     source: Side
     target: Side
     is_dry: bool = False
-    rps: int = 0  # Of calls to the source. Zero for no limit.
     progress: Progress = lambda _label, _total: contextlib.nullcontext(lambda _: None)
     report: Report = field(default_factory=Report)
 
@@ -218,17 +216,10 @@ class Job:
     ) -> None:
         if not items:
             return
-        source, rest = self.source, iter(items)
-        pace, turn, paid = Pace(source.env), asyncio.Lock(), source.calls
+        rest = iter(items)
 
         async def worker() -> None:
-            nonlocal paid
             for item in rest:
-                async with turn:
-                    # Alarms are too coarse to space a high rate call by call.
-                    if self.rps and (owed := source.calls - paid) > self.rps // 20:
-                        paid += owed
-                        await pace.spend(owed, self.rps)
                 await work(item)
                 advance(1)
 

@@ -1,5 +1,6 @@
 """The calls that an import makes of either cluster. Each is safe to repeat."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from tenuto.core.starts import SCHEDULE_PREFIX
 from tenuto.env import DAY, MINUTE, SECOND, Env
 from tenuto.sdk.calls import persist
+from tenuto.sdk.pace import Pace
 from tenuto.wire import limits, methods, pb
 from tenuto.wire.errors import NotFound, TooLarge
 from tenuto.wire.methods import Channel, Method
@@ -29,11 +31,19 @@ class Side:
     env: Env
     domain: str
     timeout: int = 30 * SECOND
-    calls: int = 0
+    rps: int = 0  # Zero for no limit.
+
+    def __post_init__(self) -> None:
+        self._pace, self._turn, self._unpaid = Pace(self.env), asyncio.Lock(), 0
 
     async def call[Q, R](self, method: Method[Q, R], request: Q) -> R:
         """It outlasts ServiceBusy and a restart."""
-        self.calls += 1
+        async with self._turn:
+            self._unpaid += 1
+            # Alarms are too coarse to space a high rate call by call.
+            if self.rps and self._unpaid > self.rps // 20:
+                await self._pace.spend(self._unpaid, self.rps)
+                self._unpaid = 0
         return await persist(self.channel, self.env, method, request, _PATIENCE, self.timeout)
 
     async def pages[R](self, method: Method[Any, R], request: Any) -> AsyncIterator[R]:
