@@ -11,6 +11,7 @@ from tenuto.env import SECOND
 from tenuto.wire import methods, pb
 from tenuto.wire.errors import (
     BadRequest,
+    DeadlineExceeded,
     NotFound,
     ServiceBusy,
     TooLarge,
@@ -442,6 +443,14 @@ async def test_schedules_arrive_paused_and_are_left_alone_once_resumed(server, s
     action = {"start_workflow": {"workflow_type": {"name": "Job"}, "task_list": {"name": "jobs"}}}
     spec = {"cron_expression": "0 * * * *"}
     await source.call("CreateSchedule", schedule_id="s", spec=spec, action=action)
+
+    async def without_scheduler(name, _request, send):
+        if name == "DescribeSchedule":
+            raise DeadlineExceeded("No answer.")
+        return await send()
+
+    report = await source.move(reading=without_scheduler)
+    assert problems(report) == [("cadence-scheduler:s", "It could not be copied. No answer.")]
 
     report = await source.move()
 

@@ -7,7 +7,7 @@ from tenuto.importing.report import Problem, Report
 from tenuto.importing.sides import Side
 from tenuto.search.attributes import NAME, SYSTEM, Kind
 from tenuto.wire import admin, methods, pb
-from tenuto.wire.errors import ApiError, NotFound, Unimplemented
+from tenuto.wire.errors import ApiError, NotFound, Unavailable, Unimplemented
 from tenuto.wire.values import recast
 
 _IDENTITY = "tenuto-import"
@@ -57,10 +57,11 @@ async def copy_schedules(source: Side, target: Side, report: Report, *, is_dry: 
     for name in dict.fromkeys(names):
         try:
             await _copy_schedule(source, target, name, report, is_dry=is_dry)
-        except ApiError as error:
-            if error.retryable:
-                raise
-            report.problems.append(Problem(SCHEDULE_PREFIX + name, "", str(error)))
+        except Unavailable:
+            raise
+        except ApiError as error:  # A deadline too: Cadence has to ask a worker that may be off.
+            problem = f"It could not be copied. {error}"
+            report.problems.append(Problem(SCHEDULE_PREFIX + name, "", problem))
 
 
 async def _copy_schedule(
