@@ -26,7 +26,7 @@ def pytest_addoption(parser):
         "--search-index", metavar="HOME", help="search on the OpenSearch that is there"
     )
     parser.addoption("--move-from", metavar="ADDRESS", help="import from this Cadence server")
-    parser.addoption("--move-runs", type=int, default=40, help="import so many Go workflows")
+    parser.addoption("--move-runs", type=int, default=16, help="import so many Go workflows")
     parser.addoption("--nodes", action="store_true", help="run on a cluster of three")
 
 

@@ -52,7 +52,13 @@ class Cluster(Side):
             cron_schedule=f"@every {long // 2}s" if what == "cron" else "",
             request_id=str(uuid.uuid4()),
         )
-        await self.call(methods.START, request)
+        while True:  # Cadence takes some seconds to know of a new domain.
+            with contextlib.suppress(NotFound):
+                await self.call(methods.START, request)
+                break
+            await asyncio.sleep(0.2)
+        if what == "signal":
+            await self.say(id, "before")
 
     async def say(self, id, word):
         told = {"signal_name": "word", "signal_input": data(json.dumps(word).encode())}
@@ -115,24 +121,26 @@ async def test_the_same_worker_finishes_what_it_began_at_the_source(processes, r
     kinds = {f"{k}-{n}": k for n, k in zip(range(count), itertools.cycle(RESULTS), strict=False)}
     retention = {"workflow_execution_retention_period": seconds(3 * 86400)}
     await old.call(methods.REGISTER_DOMAIN, pb.RegisterDomainRequest(name=domain, **retention))
-    for id, what in kinds.items():
-        while True:  # Cadence takes some seconds to know of a new domain.
-            with contextlib.suppress(NotFound):
-                await old.start(id, what, long)
-                break
-            await asyncio.sleep(0.2)
-        if what == "signal":
-            await old.say(id, "before")
+    started = 0
     with working(command, source, domain, before := folder / "before.log"):
-        while len({each[0] for each in attempts(before) if each[3] == "stop"}) < count:
-            await asyncio.sleep(0.1)
+        for are_sleepers in (False, True):  # They go last, or a slow source would see them wake.
+            for id, what in kinds.items():
+                if (what == "sleep") == are_sleepers:
+                    await old.start(id, what, long)
+                    started += 1
+            while len({each[0] for each in attempts(before) if each[3] == "stop"}) < started:
+                await asyncio.sleep(0.1)
 
     words = ["admin", "import", "--from", source, "--domain", domain, "--print_json"]
     done = subprocess.run([*TENUTO, *words], env=processes.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    histories = [(what, list(map(kind, await new.events(id)))) for id, what in kinds.items()]
+    stops = Counter(
+        (what, "asleep" if "TimerStarted" in h and "TimerFired" not in h else h[-1])
+        for what, h in histories
+    )
     finished = await finished_activities(old)
     crons = {id: await old.firings(id) for id, what in kinds.items() if what == "cron"}
-    stops = Counter([(k, kind((await old.events(id))[-1])) for id, k in kinds.items()])
     print(done.stdout, f"{len(finished)} finished activities", *sorted(stops.items()), sep="\n")
 
     (folder / "moved").touch()
