@@ -44,4 +44,5 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--steps", type=int, default=1, help="Of each closed run.")
     asked = parser.parse_args()
+    os.environ["TENUTO_UI_PORT"] = "0"
     uvloop.run(main(asked.runs, asked.steps))
