@@ -22,7 +22,7 @@ async def _type_in(processes, line, worker):
         return ""
     if words[-1] == "&":
         kind, *flags = words[:-1]
-        begin = {"server": lambda *_: processes.server(), "dev": processes.dev, "worker": worker}
+        begin = {"server": processes.server, "dev": processes.dev, "worker": worker}
         await begin[kind](*flags)
         return ""
     words, into = (words[:-2], words[-1]) if words[-2:-1] == [">"] else (words, None)
@@ -45,6 +45,7 @@ async def follow(processes, page, worker=None):
     """`worker` takes the place of `tenuto worker`."""
     processes.env.pop("PYTEST_ADDOPTS", None)
     whole = _DEV_ADDRESS.sub(lambda found: processes.addresses[int(found[1]) - 7], page.read_text())
+    whole = whole.replace("--port 8833", f"--port {processes.ports[1]}")
     whole = whole.replace("8088", web_port := str(free_port()))
     if "$ curl" in whole:
         processes.env["TENUTO_UI_PORT"] = web_port

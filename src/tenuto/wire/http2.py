@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Mapping
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, Self, cast
 
 import httpunk
 from httpunk.asyncio import H2ClientProtocol, H2ServerProtocol, ServerConnections
@@ -155,6 +155,32 @@ async def _connect(host: str, port: int, tls: ClientTls | None) -> _ClientConnec
             server_hostname=(tls.files.server_name or host) if tls else None,
         )
     return connection
+
+
+class Client:
+    """A connection for many requests at once."""
+
+    def __init__(self, connection: _ClientConnection) -> None:
+        self._connection = connection
+
+    @classmethod
+    async def connect(cls, host: str, port: int, tls: ClientTls | None) -> Self:
+        return cls(await _connect(host, port, tls))
+
+    async def post(
+        self, path: str, metadata: Mapping[str, str], body: bytes, read: Callable[[bytes], None]
+    ) -> dict[str, bytes]:
+        """Give `read` the reply's body as it comes, and return its headers and trailers."""
+        client = await self._connection.ready()
+        response = await client.request("POST", path, headers=metadata, body=body)
+        async with response:
+            async for chunk in response.aiter_bytes():
+                read(chunk)
+        trailers = response.trailers
+        return dict(response.headers.items()) | (dict(trailers.items()) if trailers else {})
+
+    async def close(self) -> None:
+        await _drop(self._connection)
 
 
 async def dial(

@@ -1,8 +1,8 @@
 // A tour of the server with Cadence's Go client. It prints what it saw as one line of JSON, and
 // then keeps its worker running until its input is closed. With `replay WORKFLOW FILE` it replays
 // an exported history instead, against the workflow of that name. With `orders ADDRESS` it is
-// the worker of orders.go. With `tchannel ADDRESS` it takes the tour over TChannel. With `secure` it
-// is the program of secure.go.
+// the worker of orders.go, and with `moving ADDRESS DOMAIN` that of moving.go. With
+// `tchannel ADDRESS` it takes the tour over TChannel. With `secure` it is the program of secure.go.
 package main
 
 import (
@@ -171,6 +171,9 @@ func main() {
 		return
 	case "secure":
 		secure(os.Args[2], os.Args[3], os.Args[4])
+		return
+	case "moving":
+		moving(os.Args[2], os.Args[3])
 		return
 	case "tchannel":
 		service = dialTChannel(os.Args[2])
