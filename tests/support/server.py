@@ -27,7 +27,7 @@ STARVED = Settings(cache_bytes=0, commit_bytes=1, backlog_page=2, wakeup_page=2,
 
 
 class Server:
-    domain = "default"
+    domain, _dynamic = "default", None
 
     def __init__(self, settings=None, wrap_store=lambda store: store, dynamic=None):
         self.env = virtual_env()

@@ -19,6 +19,7 @@ from tenuto.core import (
     runs,
     search_attributes,
     troubles,
+    tuning,
 )
 from tenuto.core.apply import CLOSE_STATUSES
 from tenuto.core.run import SEARCH_ATTRIBUTES, SEED, Run, failure_part, heartbeat_part
@@ -205,7 +206,7 @@ def _adapt(turn: Turn, run: Run, imported: Imported, what: Any) -> None:
     for key in sorted(fields):
         try:
             one = pb.SearchAttributes(indexed_fields={key: fields[key]})
-            search_attributes.check(one, turn.catalog.search_kinds)
+            search_attributes.check(one, turn.catalog.search_kinds, tuning.DEFAULTS)
         except BadRequest as error:
             del fields[key]
             remark = f"A search attribute was left out. {error}"[:500]
