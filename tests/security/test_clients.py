@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import json
 
 import pytest
 
 import tenuto
 from support.clock import virtual_env
 from support.security import register_domains
+from support.server import Server
 from tenuto.env import SECOND
 from tenuto.wire import http2, methods, pb
 from tenuto.wire.bearer import Bearer
@@ -146,3 +148,24 @@ async def test_the_commands(processes, secured):
         (line,) = done.stderr.splitlines()
         assert done.returncode == 1 and cause in line and "eyJ" not in line
     assert "eyJ" not in server.log.read_text()
+
+
+async def test_an_import_has_credentials_for_each_side(processes, secured):
+    processes.env |= secured.server_variables
+    await processes.server()
+    processes.env |= secured.client_variables | {"TENUTO_JWT": secured.token(Admin=True)}
+    source_tls = {f"TENUTO_FROM_{k[7:]}": v for k, v in secured.client_variables.items()}
+    async with secured.serving() as source:
+        await register_domains(source)
+        start = pb.StartWorkflowExecutionRequest(**Server.spec(Server, domain="shop"))
+        await source.channel.call(methods.START, start)
+
+        def run(*flags, **variables):
+            words = ["admin", "import", "--from", source.address, "--domain", "shop", *flags]
+            return asyncio.to_thread(processes.run, *words, "--print_json", **variables)
+
+        assert "If it has TLS" in (await run()).stderr
+        refused = await run(**source_tls)
+        assert f"has none. That is the answer of {source.address}." in refused.stderr
+        done = await run("--from_jwt", secured.token("readers"), **source_tls)
+        assert json.loads(done.stdout)["released"] == 1, done.stderr

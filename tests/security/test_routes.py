@@ -152,7 +152,7 @@ async def passes(call):
     try:
         await call
     except ApiError as error:
-        assert "malformed" not in str(error)
+        assert "The request is malformed" not in str(error)
         return not isinstance(error, AccessDenied)
     return True
 

@@ -33,24 +33,21 @@ _FLAGS = {
 }
 
 
-def options[F: Callable[..., Any]](
-    prefix: str = "", *, is_hidden: bool = False
-) -> Callable[[F], F]:
+def options[F: Callable[..., Any]](prefix: str = "") -> Callable[[F], F]:
     """With a `prefix` they are for a second server, and take none of the first one's variables."""
-    return flags.together(
-        *(
-            click.option(
-                *(f"--{prefix}{name}" for name in names.split()),
-                prefix + field,
-                envvar=[variable(prefix + field), *[theirs] * bool(theirs and not prefix)],
-                show_envvar=True,
-                metavar=kind,
-                help=text,
-                hidden=is_hidden,
-            )
-            for field, (names, theirs, kind, text) in _FLAGS.items()
+
+    def option(field: str, flag: str, theirs: str, kind: str, text: str) -> Callable[[F], F]:
+        names = [prefix + flag.split()[0].replace("-", "_")] if prefix else flag.split()
+        return click.option(
+            *(f"--{name}" for name in names),
+            prefix + field,
+            envvar=[variable(prefix + field), *[theirs] * bool(theirs and not prefix)],
+            show_envvar=True,
+            metavar=kind,
+            help=text,
         )
-    )
+
+    return flags.together(*(option(field, *rest) for field, rest in _FLAGS.items()))
 
 
 def given(context: click.Context, prefix: str = "") -> Credentials:

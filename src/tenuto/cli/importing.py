@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tenuto.cli import output, terminal, values
+from tenuto.cli import credentials, output, terminal, values
 from tenuto.cli.session import Session
 
 if TYPE_CHECKING:
     from tenuto.importing.job import Job
     from tenuto.importing.report import Report
 
+_SOURCE = "from_"
 _SHOWN = 50
 _SECOND = 1_000_000
 
@@ -34,11 +35,13 @@ _SECOND = 1_000_000
     show_default=True,
     help="For decisions that are in flight at the source to end.",
 )
+@credentials.options(_SOURCE)
 @terminal.yes_option
 @output.json_option
 @click.pass_obj
 def import_domain(
     session: Session,
+    /,
     source: str,
     dry_run: bool,
     hold: bool,
@@ -47,20 +50,25 @@ def import_domain(
     wait: float,
     yes: bool,
     print_json: bool,
+    **_: str | None,
 ) -> None:
     """Copy --domain from a Cadence cluster, with its running workflows.
 
     It only reads the source, and can be repeated. The runs are held here until a verification has
     found nothing wrong. Then they go on, so stop the source's workers first, or give --hold.
+    The flags that begin with --from_ are the source's token and TLS.
     """
     from tenuto.env import Env
     from tenuto.importing.job import Job
     from tenuto.importing.sides import Side
+    from tenuto.wire.bearer import Bearer
     from tenuto.wire.grpc_client import GrpcChannel
 
     if force and (hold or dry_run):
         raise click.UsageError("--force releases the runs, which --hold and --dry_run do not.")
-    channel, env = GrpcChannel(source), Env()
+    theirs, env = credentials.given(click.get_current_context(), _SOURCE), Env()
+    token = theirs.token()
+    channel = GrpcChannel(source, theirs.tls(), Bearer(token, env) if token else None)
     job = Job(
         Side(channel, env, session.domain, session.timeout, rps),
         Side(session.channel, env, session.domain, session.timeout),

@@ -12,7 +12,7 @@ from pathlib import Path
 from tenuto.env import MINUTE, SECOND, Env
 from tenuto.wire import claims
 from tenuto.wire.address import BadCredentials
-from tenuto.wire.errors import Unavailable
+from tenuto.wire.errors import AccessDenied, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +49,19 @@ class Bearer:
         self._fetching: asyncio.Task[None] | None = None
         self._trouble = ""
 
-    def is_due(self) -> bool:
-        return self._source is not None and self._env.clock.now() >= self._due
+    async def bear[T](self, send: Callable[[bytes], Awaitable[T]]) -> T:
+        """A refused call has had no effect, so it is sent once more if there is a newer token."""
+        if self._source is not None and self._env.clock.now() >= self._due:
+            await self._renew()
+        token = self.token
+        try:
+            return await send(token)
+        except AccessDenied:
+            if not await self._replaces(token):
+                raise
+        return await send(self.token)
 
-    async def renew(self) -> None:
+    async def _renew(self) -> None:
         """It waits only if there is no valid token, so a slow source does not cost any leases."""
         fetching = self._begin()
         if self._env.clock.now() >= self._expiry:
@@ -60,7 +69,7 @@ class Bearer:
             if self._trouble:
                 raise Unavailable(self._trouble)
 
-    async def replaces(self, refused: bytes) -> bool:
+    async def _replaces(self, refused: bytes) -> bool:
         """Whether there is another token to try."""
         is_fetching = self._fetching is not None and not self._fetching.done()
         may_ask = is_fetching or abs(self._env.clock.now() - self._fetched_at) >= _PAUSE

@@ -160,19 +160,25 @@ async def _connect(host: str, port: int, tls: ClientTls | None) -> _ClientConnec
 class Client:
     """A connection for many requests at once."""
 
-    def __init__(self, connection: _ClientConnection) -> None:
-        self._connection = connection
+    def __init__(self, connection: _ClientConnection, tls: ClientTls | None) -> None:
+        self._connection, self._tls, self._has_answered = connection, tls, False
 
     @classmethod
     async def connect(cls, host: str, port: int, tls: ClientTls | None) -> Self:
-        return cls(await _connect(host, port, tls))
+        return cls(await _connect(host, port, tls), tls)
 
     async def post(
         self, path: str, metadata: Mapping[str, str], body: bytes, read: Callable[[bytes], None]
     ) -> dict[str, bytes]:
         """Give `read` the reply's body as it comes, and return its headers and trailers."""
-        client = await self._connection.ready()
-        response = await client.request("POST", path, headers=metadata, body=body)
+        with (
+            contextlib.nullcontext()
+            if self._has_answered
+            else _explaining(self._tls, is_connected=True)
+        ):
+            client = await self._connection.ready()
+            response = await client.request("POST", path, headers=metadata, body=body)
+        self._has_answered = True
         async with response:
             async for chunk in response.aiter_bytes():
                 read(chunk)

@@ -5,6 +5,7 @@ Given several addresses, it moves on to the next when a node goes, falls silent 
 
 import asyncio
 import contextlib
+import functools
 import urllib.parse
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -16,7 +17,6 @@ from tenuto.wire import grpc, http2, link, methods
 from tenuto.wire.address import TCHANNEL_OFFSET, split_address, split_addresses
 from tenuto.wire.bearer import Bearer
 from tenuto.wire.errors import (
-    AccessDenied,
     ApiError,
     DeadlineExceeded,
     Unavailable,
@@ -153,29 +153,20 @@ class LinkChannel:
         body = method.request.encode(request)
         if len(body) > link.ENTRY_BYTES:
             raise grpc.too_large(len(body))
-        if self._bearer is not None:
-            return method.response.parse(await self._bear(self._bearer, method.path, body, timeout))
+        if self._bearer is not None and not self._closed:
+            send = functools.partial(self._send_with, method.path, body, timeout)
+            return method.response.parse(await self._bearer.bear(send))
         current = self._link
         if current is None or current.outgoing.closed:
             current = await self.connect()
         return method.response.parse(await current.send(method.path, body, timeout))
 
-    async def _bear(
-        self, bearer: Bearer, path: str, body: bytes, timeout: int, is_last: bool = False
-    ) -> bytes:
-        """A refused call has had no effect, so it is sent once more if there is a newer token."""
-        if bearer.is_due() and not self._closed:
-            await bearer.renew()
-        current, token = await self.connect(), bearer.token
+    async def _send_with(self, path: str, body: bytes, timeout: int, token: bytes) -> bytes:
+        current = await self.connect()
         if current.token is not token:
             current.token = token
             current.outgoing.send((0, link.TOKEN, 0, token))
-        try:
-            return await current.send(path, body, timeout)
-        except AccessDenied:
-            if is_last or not await bearer.replaces(token):
-                raise
-        return await self._bear(bearer, path, body, timeout, is_last=True)
+        return await current.send(path, body, timeout)
 
     def twin(self) -> LinkChannel:
         """Another link to the same server, for another thread, with this one's latest token."""
