@@ -7,6 +7,7 @@ in any case, with or without `_` and `-`.
 import difflib
 import re
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -73,6 +74,13 @@ def _dotted(path: _Path) -> str:
     return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path).removeprefix(".")
 
 
+def read_file(file: str | Path) -> bytes:
+    try:
+        return Path(file).read_bytes()
+    except OSError as error:
+        raise BadSetting(f"Cannot read {file}: {error.strerror}.") from None
+
+
 class Layers[T]:
     """What has been said so far of a `kind` of settings."""
 
@@ -118,11 +126,14 @@ class Layers[T]:
         values[last] = self._choice(value, leaves(self._kind)[key], key)
 
     def settle(self) -> T:
+        return self._convert(self._values, self._kind, "")
+
+    def _convert[V](self, value: Any, kind: type[V], key: str) -> V:
         try:
-            return msgspec.convert(self._values, self._kind, strict=False)
+            return msgspec.convert(value, kind, strict=False)
         except msgspec.ValidationError as error:
             why, _, path = str(error).partition(" - at `$")
-            raise self.refusal(path.strip(".`"), why) from None
+            raise self.refusal((key + path).strip(".`"), why) from None
 
     def refusal(self, key: str, why: str) -> BadSetting:
         known = max((each for each in self._places if key.startswith(each)), key=len)
@@ -186,6 +197,9 @@ class Layers[T]:
                 seen.add(name)
             read = self._read(loader, value, inner, (*path, name), values.get(name))
             if read is not None:
+                if isinstance(kind, kinds.DictType) and isinstance(inner, kinds.StructType):
+                    # Now, since msgspec's errors leave out the keys of a dict.
+                    self._convert(read, inner.cls, _dotted((*path, name)))
                 values[name] = read
         return values
 

@@ -19,9 +19,13 @@ from tenuto.wire import lanes
 pytestmark = pytest.mark.usefixtures("switch")
 
 
+def configured(*texts):
+    return config.parse({f"{n}.yaml": text.encode() for n, text in enumerate(texts)}, CASES)
+
+
 @contextlib.asynccontextmanager
 async def canary(server, text=""):
-    settings = config.parse([text], CASES).canary
+    settings = configured(text).canary
     await running.register(server.node.system.client(SYSTEM), settings)
     channel, domain = server.node.channel, settings.domains[0]
     client = tenuto.Client(channel, domain, server.env, payloads=running.PAYLOADS)
@@ -105,7 +109,7 @@ async def test_the_cron_workflow_makes_a_pass_at_each_firing():
 
 def test_a_later_file_overrides_an_earlier_one_key_by_key():
     base = "canary:\n  domains: [a]\n  cron: {cronSchedule: '@hourly'}\nmetrics:\n  statsd: ~"
-    found = config.parse([base, "", "canary:\n  cron: {startJobTimeout: 1m}\n  excludes:"], CASES)
+    found = configured(base, "", "canary:\n  cron: {startJobTimeout: 1m}\n  excludes:")
     assert found.canary.domains == ["a"]
     assert found.canary.cron == config.Cron("@hourly", "18m", "1m")
 
@@ -113,16 +117,22 @@ def test_a_later_file_overrides_an_earlier_one_key_by_key():
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        ("canary: {domain: [a]}", "unknown field `domain`"),
+        ("canary: {domain: [a]}", "no key canary.domain. Did you mean domains"),
         ("canary: {domains: []}", "canary.domains"),
         ("canary: {excludes: [workflow.ehco]}", "no case 'workflow.ehco'"),
         ("canary: {caseTimeout: soon}", "not a duration"),
         ("cadence: {host: '127.0.0.1:7933'}", "TChannel"),
         ("metrics: {statsd: {hostPort: x, flushInterval: 1ms}}", "at least 100ms"),
         ("canary: [", "line 1"),
-        ("just text", "Expected `object`"),
+        ("just text", "needs keys with values"),
     ],
 )
 def test_a_bad_configuration_is_explained(text, why):
     with pytest.raises(ValueError, match=why):
-        config.parse([text], CASES)
+        configured(text)
+
+
+def test_a_refusal_names_the_file_and_the_line_that_gave_the_value():
+    base = "canary:\n  excludes:\n  - workflow.echo\n  - workflow.ehco"
+    with pytest.raises(ValueError, match=r"^0\.yaml, line 4: .* Did you mean workflow\.echo"):
+        configured(base, "canary: {caseTimeout: 1m}")

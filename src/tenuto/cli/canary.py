@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tenuto.cli import flags, inputs, output, running, values
+from tenuto.cli import flags, output, running, values
 from tenuto.cli.session import Session
 from tenuto.core.builtin import SYSTEM
 
@@ -29,13 +29,13 @@ class _Setup:
 
     @functools.cached_property
     def config(self) -> Config:
+        from tenuto.configuring import BadSetting, read_file
         from tenuto.system.canary import cases, config
 
         try:
-            return config.parse((inputs.read_text(str(each)) for each in self.files), cases.CASES)
-        except ValueError as error:
-            names = ", ".join(map(str, self.files))
-            raise click.ClickException(f"{names}: {str(error).rstrip('.')}.") from None
+            return config.parse({str(each): read_file(each) for each in self.files}, cases.CASES)
+        except BadSetting as error:
+            raise click.ClickException(str(error)) from None
 
     async def clients(self, stack: contextlib.AsyncExitStack) -> list[Client]:
         """One for each of the canary's domains, which this registers."""

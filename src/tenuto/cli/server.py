@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -30,10 +29,7 @@ def _group(layers: Layers[Config], config: Config) -> Group:
     from tenuto.node import clusters
 
     secret = os.environ.get(clusters.SECRET, "").strip()
-    try:
-        return clusters.parse(Path(config.clusters).read_bytes(), config.cluster, secret)
-    except (OSError, ValueError) as error:
-        raise layers.refusal("clusters", str(error)) from None
+    return clusters.read(config.clusters, config.cluster, secret)
 
 
 @click.command()

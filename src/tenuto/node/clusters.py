@@ -1,15 +1,16 @@
 """Reads the file that names a group of clusters, in the shape of Cadence's `clusterGroupMetadata`.
 
-A whole configuration of Cadence's will do: other sections and keys are passed over.
+A whole configuration of Cadence's will do: its other sections are passed over.
 """
 
 import re
-from typing import Annotated, Literal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-import msgspec
-import yaml
-from msgspec import Meta, Struct, field
+from msgspec import Meta
 
+from tenuto.configuring import BadSetting, Layers, Section, named, nearest, read_file
 from tenuto.core.group import Forwarding, Group, Member
 from tenuto.wire.address import split_addresses
 
@@ -26,66 +27,81 @@ _POLICIES: dict[str, Forwarding] = {
 }
 
 
-class _Cluster(Struct, rename="camel"):
+class _Cluster(Section, frozen=True):
     initial_failover_version: Annotated[int, Meta(ge=0)]
     rpc_address: str = ""
     rpc_transport: Literal["grpc"] = "grpc"
     enabled: bool = True
+    # Cadence's, which are passed over.
+    rpc_name: Any = None
+    new_initial_failover_version: Any = None
+    authorization_provider: Any = None
+    tls: Any = None
+
+    def __post_init__(self) -> None:
+        if self.enabled:
+            if not self.rpc_address:
+                raise ValueError("It needs an rpcAddress")
+            split_addresses(self.rpc_address)
 
 
-class _Redirection(Struct, forbid_unknown_fields=True):
+class _Redirection(Section, frozen=True):
     policy: str = "selected-apis-forwarding-v2"
 
 
-class _Metadata(Struct, rename="camel"):
+class _Metadata(Section, frozen=True):
     primary_cluster_name: str
     cluster_group: dict[str, _Cluster]
     current_cluster_name: str = ""
     failover_version_increment: Annotated[int, Meta(ge=2, le=1_000_000)] = 10
-    cluster_redirection_policy: _Redirection = field(default_factory=_Redirection)
+    cluster_redirection_policy: _Redirection = _Redirection()
 
 
-class _File(Struct, rename="camel"):
+class _File(Section, frozen=True, forbid_unknown_fields=False):
     cluster_group_metadata: _Metadata
 
 
-def parse(data: bytes, here: str, secret: str) -> Group:
-    """`here` takes the place of the file's `currentClusterName`. Raises `ValueError`."""
-    try:
-        told = msgspec.convert(yaml.safe_load(data), _File, strict=False).cluster_group_metadata
-    except (yaml.YAMLError, msgspec.ValidationError) as error:
-        raise ValueError(str(error)) from None
+def read(file: str | Path, here: str, secret: str) -> Group:
+    """`here` takes the place of the file's `currentClusterName`. Raises `BadSetting`."""
+    layers = Layers(_File)
+    layers.add_file(str(file), read_file(file))
+    told = layers.settle().cluster_group_metadata
+
+    def refusal(key: str, why: str) -> BadSetting:
+        return layers.refusal(f"clusterGroupMetadata.{key}", why)
+
+    _check_members(told, refusal)
     clusters = {name: each for name, each in told.cluster_group.items() if each.enabled}
-    here, increment = here or told.current_cluster_name, told.failover_version_increment
+    key, here = (
+        ("clusterGroup", here) if here else ("currentClusterName", told.current_cluster_name)
+    )
     if not here:
-        raise ValueError("Say which cluster this is, with --cluster or currentClusterName.")
-    for name in (here, told.primary_cluster_name):
+        raise refusal(key, "Say which cluster this is, here or with --cluster.")
+    for place, name in ((key, here), ("primaryClusterName", told.primary_cluster_name)):
         if name not in clusters:
-            raise ValueError(f"There is no cluster {name!r}. There are: {', '.join(clusters)}.")
-    for name, each in clusters.items():
-        _check(name, each, increment)
-    if len({each.initial_failover_version for each in told.cluster_group.values()}) < len(
-        told.cluster_group
-    ):
-        raise ValueError("No two clusters may have the same initialFailoverVersion.")
-    if (policy := told.cluster_redirection_policy.policy.lower() or "noop") not in _POLICIES:
-        raise ValueError(f"There is no policy {policy!r}. There are: {', '.join(_POLICIES)}.")
+            raise refusal(place, f"There is no cluster {name!r}. There are: {', '.join(clusters)}.")
+    given = told.cluster_redirection_policy.policy or "noop"
+    if not (policy := named(given, _POLICIES)):
+        why = f"There is no {given!r}. {nearest(given, _POLICIES)}"
+        raise refusal("clusterRedirectionPolicy.policy", why)
     if len(clusters) > 1 and len(secret) < _SECRET_LENGTH:
-        raise ValueError(
+        raise BadSetting(
             f"Set {SECRET} to the same {_SECRET_LENGTH} or more random characters on every server. "
             "The clusters know each other by it."
         )
     members = {n: Member(c.initial_failover_version, c.rpc_address) for n, c in clusters.items()}
-    return Group(
-        here, told.primary_cluster_name, members, increment, _POLICIES[policy], secret.encode()
-    )
+    primary, increment = told.primary_cluster_name, told.failover_version_increment
+    return Group(here, primary, members, increment, _POLICIES[policy], secret.encode())
 
 
-def _check(name: str, cluster: _Cluster, increment: int) -> None:
-    if not _NAME.fullmatch(name):
-        raise ValueError(f"The cluster {name!r} may have only letters, digits, _, - and dots.")
-    if cluster.initial_failover_version >= increment:
-        raise ValueError(f"The initialFailoverVersion of {name} must be below {increment}.")
-    if not cluster.rpc_address:
-        raise ValueError(f"The cluster {name} needs an rpcAddress.")
-    split_addresses(cluster.rpc_address)
+def _check_members(told: _Metadata, refusal: Callable[[str, str], BadSetting]) -> None:
+    owners: dict[int, str] = {}
+    for name, each in told.cluster_group.items():
+        key, version = f"clusterGroup.{name}", each.initial_failover_version
+        if each.enabled and not _NAME.fullmatch(name):
+            raise refusal(key, "A cluster's name may have only letters, digits, _, - and dots.")
+        key += ".initialFailoverVersion"
+        if each.enabled and version >= told.failover_version_increment:
+            raise refusal(key, f"It must be below {told.failover_version_increment}.")
+        if (owner := owners.setdefault(version, name)) != name:
+            raise refusal(key, f"It is that of {owner}, and each cluster needs its own.")

@@ -1,13 +1,12 @@
 """What a server is told when it starts. docs/configuration.md describes each key."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from tenuto.auth.settings import AuthSettings, TlsSettings
-from tenuto.configuring import BadSetting, Layers, Section
+from tenuto.configuring import Layers, Section, read_file
 from tenuto.metrics.config import Metrics
 from tenuto.node.dynamic.section import DynamicConfig
 from tenuto.wire.address import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_STORE
@@ -60,10 +59,7 @@ def gather(
     """`flags` has the name and value of each that was given, by its key."""
     layers = Layers(Config)
     if file:
-        try:
-            layers.add_file(file, Path(file).read_bytes())
-        except OSError as error:
-            raise BadSetting(f"Cannot read {file}: {error.strerror}.") from None
+        layers.add_file(file, read_file(file))
     layers.add_environment(environment)
     for key, (name, value) in flags.items():
         layers.set(key, value, name)

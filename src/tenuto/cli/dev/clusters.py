@@ -67,7 +67,7 @@ def _serve(plan: Plan, parent: Connection) -> None:
     try:
         server.serve(
             config,
-            clusters.parse(plan.folder.group.read_bytes(), plan.name, plan.folder.secret()),
+            clusters.read(plan.folder.group, plan.name, plan.folder.secret()),
             on_ready=lambda node: parent.send((node.ui_url, "")),
         )
     except click.ClickException as error:

@@ -80,7 +80,7 @@ class Folder:
         if not self.group.exists():
             return []
         try:
-            return list(clusters.parse(self.group.read_bytes(), "cluster0", self.secret()).members)
+            return list(clusters.read(self.group, "cluster0", self.secret()).members)
         except ValueError as error:
             raise click.ClickException(f"Remove {self.group}, which is damaged: {error}") from None
 

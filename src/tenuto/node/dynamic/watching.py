@@ -3,10 +3,9 @@
 import contextlib
 import logging
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any
 
-from tenuto.configuring import BadSetting
+from tenuto.configuring import BadSetting, read_file
 from tenuto.core.tuning import Filters, Lookup
 from tenuto.engine.engine import Engine
 from tenuto.env import SECOND
@@ -55,10 +54,7 @@ class Watcher:
         return self._values(key, filters) if flag is None else flag
 
     async def _read(self) -> bytes:
-        try:
-            return await self._engine.env.threads.run(Path(self._config.file).read_bytes)
-        except OSError as error:
-            raise BadSetting(f"Cannot read {self._config.file}: {error.strerror}.") from None
+        return await self._engine.env.threads.run(lambda: read_file(self._config.file))
 
     def _take(self, data: bytes) -> None:
         self._values, self._data = Values(self._config.file, data), data

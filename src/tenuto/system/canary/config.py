@@ -1,27 +1,22 @@
 """The canary's configuration, in the shape of Cadence's."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any
 
-import msgspec
-import yaml
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
+from tenuto.configuring import Layers, Section, nearest
 from tenuto.metrics.config import Metrics
 from tenuto.wire.values import parse_span
 
 
-class _Section(Struct, rename="camel", forbid_unknown_fields=True):
-    pass
-
-
-class Cron(_Section):
+class Cron(Section, frozen=True):
     cron_schedule: str = "@every 30s"
     cron_execution_timeout: str = "18m"
     start_job_timeout: str = "9m"  # For one pass.
 
 
-class Canary(_Section):
+class Canary(Section, frozen=True):
     domains: Annotated[list[str], Meta(min_length=1)] = field(
         default_factory=lambda: ["cadence-canary"]
     )
@@ -32,47 +27,42 @@ class Canary(_Section):
     cron: Cron = field(default_factory=Cron)
 
 
-class Server(_Section):
+class Server(Section, frozen=True):
     address: str = ""
     service: str = ""
     host: str = ""
     tls_ca_file: str = ""
 
 
-class Config(_Section):
+class Config(Section, frozen=True):
     canary: Canary = field(default_factory=Canary)
     cadence: Server = field(default_factory=Server)
     metrics: Metrics = field(default_factory=Metrics)
     log: Any = None  # The command's flags say how it logs.
 
 
-def _merged(base: Any, over: Any) -> Any:
-    """A key without a value counts as left out."""
-    if not isinstance(over, dict):
-        return over
-    base = base if isinstance(base, dict) else {}
-    return base | {k: _merged(base.get(k), v) for k, v in over.items() if v is not None}
-
-
-def parse(texts: Iterable[str], cases: Iterable[str]) -> Config:
-    """A later text overrides an earlier one. Raises `ValueError`."""
-    values: Any = {}
-    try:
-        for text in texts:
-            values = _merged(values, yaml.safe_load(text) or {})
-        config = msgspec.convert(values, Config)
-    except (yaml.YAMLError, msgspec.ValidationError) as error:
-        raise ValueError(str(error)) from None
+def parse(files: Mapping[str, bytes], cases: Collection[str]) -> Config:
+    """A later file overrides an earlier one. Raises `BadSetting`."""
+    layers = Layers(Config)
+    for name, data in files.items():
+        layers.add_file(name, data)
+    config = layers.settle()
     canary, server = config.canary, config.cadence
-    if unknown := set(canary.excludes).difference(known := list(cases)):
-        raise ValueError(f"There is no case {min(unknown)!r}. The cases are {', '.join(known)}")
-    for span in (
-        canary.case_timeout,
-        canary.cron.start_job_timeout,
-        canary.cron.cron_execution_timeout,
-    ):
-        if not parse_span(span):
-            raise ValueError("A timeout must be above zero")
+    for number, case in enumerate(canary.excludes):
+        if case not in cases:
+            why = f"There is no case {case!r}. {nearest(case, cases)}"
+            raise layers.refusal(f"canary.excludes[{number}]", why)
+    for key, span in {
+        "canary.caseTimeout": canary.case_timeout,
+        "canary.cron.startJobTimeout": canary.cron.start_job_timeout,
+        "canary.cron.cronExecutionTimeout": canary.cron.cron_execution_timeout,
+    }.items():
+        try:
+            if not parse_span(span):
+                raise ValueError("It must be above zero")
+        except ValueError as error:
+            raise layers.refusal(key, str(error)) from None
     if server.host and not server.address:
-        raise ValueError("Give cadence.address. The canary speaks gRPC, not TChannel")
+        why = "Give cadence.address. The canary speaks gRPC, not TChannel."
+        raise layers.refusal("cadence.host", why)
     return config
