@@ -170,12 +170,16 @@ class Layers[T]:
             filled = (item for item in items if not item.tag.endswith(":null"))
             each = enumerate(filled)
             return [self._read(loader, item, kind.item_type, (*path, n), None) for n, item in each]
-        if isinstance(node, yaml.ScalarNode) and isinstance(kind, _TEXTS):
+        if isinstance(kind, _TEXTS):
+            if not isinstance(node, yaml.ScalarNode):
+                raise self.refusal(key, "It takes one value. Quote one that has [ or { or a colon.")
             return self._choice(node.value, kind, key)  # Where YAML would read 007 or no.
         try:
             return loader.construct_object(node, deep=True)
         except ValueError as error:
             raise self.refusal(key, str(error)) from None
+        except LookupError, AttributeError:  # PyYAML's, as for `!!bool x`.
+            raise self.refusal(key, "Its value does not fit its !! tag.") from None
 
     def _read_map(
         self,
@@ -196,6 +200,8 @@ class Layers[T]:
                     raise BadSetting(f"{self._line(key)}: {_dotted((*path, name))} is given twice.")
                 seen.add(name)
             read = self._read(loader, value, inner, (*path, name), values.get(name))
+            if read is None and isinstance(kind, kinds.DictType) and isinstance(inner, _TEXTS):
+                read = ""  # No default stands for it.
             if read is not None:
                 if isinstance(kind, kinds.DictType) and isinstance(inner, kinds.StructType):
                     # Now, since msgspec's errors leave out the keys of a dict.

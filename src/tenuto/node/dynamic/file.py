@@ -59,6 +59,10 @@ class Values:
 
 def _filter(constraint: tuple[str, str]) -> tuple[str, str]:
     given, value = constraint
-    if name := named(given, _FILTERS):
-        return name, value
-    raise ValueError(f"There is no filter {given}. {nearest(given, _FILTERS)}")
+    if not (name := named(given, _FILTERS)):
+        raise ValueError(f"There is no filter {given}. {nearest(given, _FILTERS)}")
+    if not value:
+        raise ValueError(f"Its constraint {given} has no value. Give it one, or take it out")
+    if name == "taskType" and not value.isdecimal():
+        raise ValueError("Its taskType is 0 for decisions, or 1 for activities")
+    return name, value
