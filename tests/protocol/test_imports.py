@@ -22,6 +22,7 @@ from tenuto.wire.values import attributes, span
 
 DAY = 86400
 HISTORY, DESCRIBE = "GetWorkflowExecutionHistory", "DescribeWorkflowExecution"
+ENDED = "It or a child was ended there, but goes on here."
 
 
 @pytest.fixture
@@ -510,3 +511,33 @@ async def test_a_bad_piece_is_refused_and_leaves_nothing(server, source):
             await call
     await settle()
     assert await server.everything() == before
+
+
+async def test_cleaning_up_the_source_terminates_nothing_here(server, source):
+    await source.start()
+    await source.decide(d.timer(100))
+    await source.move()
+    await source.on("TerminateWorkflowExecution", identity="cleaner")
+
+    report = await source.move()
+
+    await server.clock.advance(100)
+    assert (await server.story()).endswith("TimerFired DecisionScheduled")
+    assert problems(report) == [("w", "It has moved at the source, and was not copied. " + ENDED)]
+
+
+async def test_a_parent_is_not_told_that_a_child_which_goes_on_here_timed_out(server, source):
+    await source.start()
+    await source.decide(d.child(execution_start_to_close_timeout=d.seconds(100)))
+    await source.decide()
+    await source.move()
+    await server.clock.advance(50)
+    await server.decide(d.continue_as_new(), tasks="kids")
+    await server.clock.advance(60)
+    await source.signal()
+
+    report = await source.move(force=True)
+
+    assert "ChildWorkflowTimedOut" in await source.story()
+    assert "ChildWorkflowTimedOut" not in await server.story()
+    assert problems(report) == [("w", "It has moved at the source, and was not copied. " + ENDED)]

@@ -34,6 +34,12 @@ _BY_ANYONE = (
     pb.WorkflowExecutionCancelRequestedEventAttributes,
     pb.WorkflowExecutionTerminatedEventAttributes,
 )
+# Once the workers have left the source, these say nothing of the runs that go on here.
+_ENDINGS = (
+    pb.WorkflowExecutionTerminatedEventAttributes,
+    pb.ChildWorkflowExecutionTerminatedEventAttributes,
+    pb.ChildWorkflowExecutionTimedOutEventAttributes,
+)
 
 
 class Unfit(Exception):
@@ -123,9 +129,13 @@ class Copier:
         is_ready = copy.state == "held" and copy.is_late and not copy.gaps
         if is_ready or copy.state in ("released", "moved"):
             # The source's timeouts would be wrong here, where its workers and children go on.
+            has_ending = False
             async for event in self._news(key, copy, length):
                 outcome.was_used |= _is_by_others(event)
-            if copy.state == "moved" or not outcome.was_used:
+                has_ending |= isinstance(attributes(event), _ENDINGS)
+            if has_ending and copy.state == "released":
+                copy.refusal = "It or a child was ended there, but goes on here."
+            if copy.state == "moved" or copy.refusal or not outcome.was_used:
                 outcome.result = "kept"
                 return outcome
         if self.is_dry:
