@@ -541,3 +541,48 @@ async def test_a_parent_is_not_told_that_a_child_which_goes_on_here_timed_out(se
     assert "ChildWorkflowTimedOut" in await source.story()
     assert "ChildWorkflowTimedOut" not in await server.story()
     assert problems(report) == [("w", "It has moved at the source, and was not copied. " + ENDED)]
+
+
+async def test_an_unlisted_run_that_could_not_be_copied_stays_a_problem(server, source):
+    await source.start()
+    await source.decide(d.continue_as_new())
+    last = (await source.describe()).workflow_execution_info.workflow_execution.run_id
+
+    async def lagging(name, request, send):
+        reply = await send()
+        if name == "ListOpenWorkflowExecutions":
+            reply.ClearField("executions")
+        if name == HISTORY and request.workflow_execution.run_id == last:
+            raise NotFound("No history.")
+        return reply
+
+    report = await source.move(reading=lagging)
+    assert problems(report) == [("w", "It could not be copied. No history.")]
+
+
+async def test_a_run_that_cannot_be_updated_is_counted_as_held(server, source):
+    await source.start()
+    await source.move(hold=True)
+    await source.signal()
+
+    async def damaged(name, _request, send):
+        if name == HISTORY:
+            raise NotFound("No history.")
+        return await send()
+
+    report = await source.move(reading=damaged, force=True)
+    assert (report.held, report.released) == (1, 0)
+
+
+async def test_a_failing_decision_takes_a_signal_that_a_later_import_brings(server, source):
+    await source.start()
+    await source.call(
+        "RespondDecisionTaskFailed", task_token=(await source.decision()).task_token, cause=1
+    )
+    await source.move(hold=True)
+    await source.signal()
+    await source.move()
+    await server.decide(d.complete())
+    assert await server.story(after=4) == (
+        "WorkflowSignaled DecisionScheduled DecisionStarted DecisionCompleted WorkflowCompleted"
+    )

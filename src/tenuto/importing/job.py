@@ -52,6 +52,7 @@ class Job:
         self._seen: dict[RunKey, _Seen] = {}
         self._problems: dict[RunKey, list[str]] = {}
         self._unsettled: set[RunKey] = set()
+        self._failed: dict[RunKey, bool] = {}  # Whether a copy of it is held here.
 
     async def bring(self, patience: int) -> None:
         """Copy and verify. What is copied stays held."""
@@ -80,9 +81,13 @@ class Job:
             self.report.released += 1
 
         await self._step("release")
-        held = [key for key, seen in self._seen.items() if seen.is_held]
+        held = self._releasable()
         held.sort(key=lambda key: not self._seen[key].is_open)
         await self._each("Releasing", held, one)
+
+    def _releasable(self) -> list[RunKey]:
+        """The copy of a run that failed may be behind its source, so it stays held."""
+        return [key for key, seen in self._seen.items() if seen.is_held and key not in self._failed]
 
     async def _step(self, step: Step) -> None:
         if not self._record:
@@ -114,6 +119,7 @@ class Job:
         keys = await self._listed(self.source, closed=False)
         running = {workflow_id for workflow_id, _ in keys}
         keys |= await self._listed(self.source, closed=True)
+        keys |= dict.fromkeys(self._failed)  # Their kin may be final, and not name them again.
         if not is_check:
             keys |= await self._listed(self.target, closed=True)  # They may still be held.
         kin = await self._visit(f"{label} known runs", first, is_check=is_check)
@@ -163,12 +169,14 @@ class Job:
 
         async def one(key: RunKey) -> None:
             self._unsettled.discard(key)
+            self._failed.pop(key, None)
             try:
                 outcome = await self._copier.sync(key)
             except (Unfit, ApiError) as error:
                 if isinstance(error, ApiError) and error.retryable:
                     raise
                 self._note(key, f"It could not be copied. {error}")
+                self._failed[key] = await self._copier.is_held(key)
             else:
                 kin.extend((key, other) for other in outcome.copy.kin)
                 self._judge(key, outcome, is_check=is_check)
@@ -206,7 +214,8 @@ class Job:
         for result, count in Counter(each.result for each in seen).items():
             setattr(report, result, count)
         report.open = sum(each.is_open for each in seen)
-        report.closed, report.held = len(seen) - report.open, sum(each.is_held for each in seen)
+        report.closed = len(seen) - report.open
+        report.held = len(self._releasable()) + sum(self._failed.values())
         report.problems += sorted(
             Problem(*key, problem) for key, found in self._problems.items() for problem in found
         )

@@ -4,6 +4,7 @@ The description is read first, and then just the events that it counted. History
 two show the run at one moment, however busy the source is.
 """
 
+import contextlib
 import hashlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Literal
 from tenuto.core.closing import SERVER_IDENTITY
 from tenuto.importing.sides import RunKey, Side
 from tenuto.wire import limits, methods, pb
-from tenuto.wire.errors import NotFound
+from tenuto.wire.errors import BadRequest, NotFound
 from tenuto.wire.imports import Action, AskCopy, Copy, Piece, Stamp
 from tenuto.wire.values import attributes, instant
 
@@ -95,6 +96,11 @@ class Copier:
             if self.is_dry:  # Which has not registered the domain.
                 return Copy("absent")
             raise
+
+    async def is_held(self, key: RunKey) -> bool:
+        with contextlib.suppress(BadRequest):  # Its ids may be why it could not be copied.
+            return (await self.ask(key)).state in ("held", "partial")
+        return False
 
     async def sync(self, key: RunKey) -> Outcome:
         copy = await self.ask(key)
