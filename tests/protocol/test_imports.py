@@ -586,3 +586,31 @@ async def test_a_failing_decision_takes_a_signal_that_a_later_import_brings(serv
     assert await server.story(after=4) == (
         "WorkflowSignaled DecisionScheduled DecisionStarted DecisionCompleted WorkflowCompleted"
     )
+
+
+async def test_a_schedule_does_not_catch_up_on_what_the_source_fired(server, source):
+    action = {"start_workflow": {"workflow_type": {"name": "Job"}, "task_list": {"name": "jobs"}}}
+    spec, policies = {"cron_expression": "@every 1h"}, {"catch_up_policy": "SCHEDULE_CATCH_UP_POLICY_ONE"}
+    await source.call(
+        "CreateSchedule", schedule_id="s", spec=spec, action=action, policies=policies
+    )
+    await source.move(hold=True)
+    await server.clock.jump(3600)
+    await server.clock.advance(5)
+    await source.decide(d.complete(), tasks="jobs")
+    await source.call("PauseSchedule", schedule_id="s")
+
+    async def with_cadences_request_ids(name, _request, send):
+        reply = await send()
+        if name == HISTORY:
+            attributes(reply.history.events[0]).request_id = "another"
+        return reply
+
+    assert (await source.move(reading=with_cadences_request_ids)).problems == []
+
+    await server.call("UnpauseSchedule", schedule_id="s")
+
+    assert await server.decision("jobs") is None
+    await server.clock.jump(3600)
+    await server.clock.advance(5)
+    assert await server.decision("jobs")

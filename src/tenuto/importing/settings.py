@@ -8,7 +8,7 @@ from tenuto.importing.sides import Side
 from tenuto.search.attributes import NAME, SYSTEM, Kind
 from tenuto.wire import admin, methods, pb
 from tenuto.wire.errors import ApiError, NotFound, Unavailable, Unimplemented
-from tenuto.wire.values import recast
+from tenuto.wire.values import instant, recast
 
 _IDENTITY = "tenuto-import"
 _PAGE = 100
@@ -75,19 +75,25 @@ async def _copy_schedule(
             report.remark(f"The schedule {name} still fires at the source. Pause it there.")
     if is_dry or (ours is not None and ours.state.pause_info.paused_by != _IDENTITY):
         return
-    if theirs is None:
+    # What the source has fired since our copy was made must not count as missed here.
+    is_behind = ours is not None and (
+        theirs is None or instant(theirs.info.last_run_time) > instant(ours.info.create_time)
+    )
+    if is_behind:
         request = pb.DeleteScheduleRequest(domain=target.domain, schedule_id=name)
         await target.call(methods.DELETE_SCHEDULE, request)
+    if theirs is None:
         return
     fields = theirs.search_attributes.indexed_fields
     for key in [key for key in fields if key.startswith("CadenceSchedule")]:
         del fields[key]
-    if ours is not None:
+    if ours is not None and not is_behind:
         update = recast(theirs, pb.UpdateScheduleRequest, domain=target.domain, schedule_id=name)
         await target.call(methods.UPDATE_SCHEDULE, update)
         return
     why = theirs.state.pause_info.reason[:200] or "no reason given"
     reason = f"Imported while paused: {why}" if theirs.state.paused else "Imported while active"
+    reason = ours.state.pause_info.reason if ours else reason
     state = {"paused": True, "pause_info": {"reason": reason, "paused_by": _IDENTITY}}
     new = recast(
         theirs, pb.CreateScheduleRequest, domain=target.domain, schedule_id=name, state=state
