@@ -8,7 +8,7 @@ import pytest
 from support.samples import full
 from support.tchannel import Thrown, arguments, named, outcome, struct
 from tenuto.api.routes import ROUTES
-from tenuto.wire import errors, pb
+from tenuto.wire import errors, limits, pb
 from tenuto.wire.thrift import binary, calls, shape
 from tenuto.wire.thrift.tables import kind_of, map_value, rows, twin
 
@@ -163,6 +163,20 @@ def test_a_malformed_request_is_named(data, cause, is_native, monkeypatch):
         without_native_part(monkeypatch)
     with pytest.raises(errors.BadRequest, match=f"^The request is malformed: .*{cause}"):
         calls.named(named("StartWorkflowExecution")).request(data)
+
+
+@pytest.mark.parametrize("is_native", [True, False])
+def test_a_request_has_only_so_many_structs_and_texts(is_native, monkeypatch):
+    if not is_native:
+        without_native_part(monkeypatch)
+    monkeypatch.setattr(limits, "THRIFT_VALUES", 100)
+    name = "RespondDecisionTaskCompleted"
+    read = calls.named(named(name)).request
+    marker = {"header": {"fields": {str(n): {} for n in range(100)}}}
+    for decisions in ([{}] * 100, [{"record_marker_decision_attributes": marker}]):
+        with pytest.raises(errors.BadRequest, match="more than 100 structs and texts"):
+            read(arguments(name, decisions=decisions))
+    assert len(read(arguments(name, decisions=[{}] * 90)).decisions) == 90
 
 
 def thrown(name, error):

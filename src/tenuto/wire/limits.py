@@ -6,6 +6,7 @@ KIB = 1024
 MIB = 1024 * KIB
 
 MESSAGE_BYTES = 64 * MIB  # What Go and cadence-web accept.
+THRIFT_VALUES = 500_000  # Structs and texts in one request. An activity takes about 10.
 HEADER_BYTES = 64 * KIB  # Of a call's metadata.
 PAYLOAD_BYTES = 2 * MIB
 BLOB_BYTES = 1024 * MIB  # A worker holds a payload in memory, a few times over.

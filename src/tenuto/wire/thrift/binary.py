@@ -1,7 +1,10 @@
 """Thrift's binary protocol. Only this module knows that it comes from Apache's library."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import FieldDescriptor as Field
@@ -34,6 +37,32 @@ _SCALARS = {Field.TYPE_BOOL: Kind(TType.BOOL), Field.TYPE_DOUBLE: Kind(TType.DOU
 _SCALARS |= {Field.TYPE_STRING: BYTES, Field.TYPE_BYTES: BYTES}
 # The native decoder reports bad input with whichever of these comes to hand.
 _MALFORMED = (TException, EOFError, OverflowError, SystemError, TypeError, ValueError)
+_UNLIMITED = itertools.repeat(True)
+_allowance: ContextVar[Iterator[bool]] = ContextVar("allowance", default=_UNLIMITED)
+
+
+@contextlib.contextmanager
+def bounded() -> Iterator[None]:
+    """Each struct and text costs microseconds to read, though it may take only one byte."""
+    token = _allowance.set(itertools.repeat(True, limits.THRIFT_VALUES))
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
+
+
+def _count(_: object = None) -> None:
+    if not next(_allowance.get(), False):
+        raise ValueError(f"it has more than {limits.THRIFT_VALUES} structs and texts")
+
+
+def _text(data: bytes) -> str:
+    _count()
+    return data.decode()
+
+
+class _Struct(TBase):  # type: ignore[misc]
+    __init__ = _count
 
 
 class _Protocol(TBinaryProtocolAccelerated):  # type: ignore[misc]
@@ -51,7 +80,7 @@ def struct(members: Iterable[Member]) -> Kind:
         for number in range(max(by_number, default=-1) + 1)
     )
     absent = dict.fromkeys(each.name for each in by_number.values())
-    return Kind(TType.STRUCT, [type("Struct", (TBase,), absent | {"thrift_spec": spec}), spec])
+    return Kind(TType.STRUCT, [type("Struct", (_Struct,), absent | {"thrift_spec": spec}), spec])
 
 
 def members(slots: shape.Twin) -> list[Member]:
@@ -67,14 +96,14 @@ def packer(kind: Kind) -> Callable[[dict[str, Any]], Any]:
     new = kind.arguments[0]
 
     def pack(values: dict[str, Any]) -> Any:
-        made = new()
+        made = object.__new__(new)
         made.__dict__ = values
         return made
 
     return pack
 
 
-FORM = shape.Form(lambda slots: packer(struct_of(slots)), vars, bytes.decode, bytes)
+FORM = shape.Form(lambda slots: packer(struct_of(slots)), vars, _text, bytes)
 
 
 def encode(value: Any) -> bytes:

@@ -38,8 +38,9 @@ class Call:
 
     def request(self, data: bytes) -> Message:
         try:
-            given = binary.decode(self.arguments, data).request
-            fields = {} if given is None else self._read(given)
+            with binary.bounded():
+                given = binary.decode(self.arguments, data).request
+                fields = {} if given is None else self._read(given)
         except ValueError as error:
             raise BadRequest(f"The request is malformed: {error}") from None
         known = self.request_type.DESCRIPTOR.fields_by_name
