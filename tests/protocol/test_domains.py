@@ -70,6 +70,13 @@ async def test_domains_keep_ids_apart_and_events_carry_their_version(server):
         await server.start(domain="nowhere")
 
 
+async def test_the_deprecation_workflow_of_cadences_cli_is_refused(server):
+    kind = {"name": "domain-deprecation-workflow"}
+    with pytest.raises(BadRequest, match="tenuto domain deprecate"):
+        await server.start(domain="cadence-system", workflow_type=kind)
+    assert await server.start(workflow_type=kind)
+
+
 async def test_deprecation_stops_starts_and_deletion_frees_the_name(server):
     await register(server)
     await server.start(domain="shop")

@@ -4,23 +4,26 @@ import contextlib
 
 from tenuto.api import history, lanes
 from tenuto.api.call import Call
-from tenuto.core import checks, closing, describe, requests, starts
+from tenuto.core import builtin, checks, closing, describe, requests, starts
 from tenuto.core.events import CorruptHistory
 from tenuto.core.runs import Started
 from tenuto.core.workflow import Turn, cancel_key, signal_key, start_key
 from tenuto.engine.runs import Target
 from tenuto.wire import limits, pb
-from tenuto.wire.errors import NotFound, ServiceBusy, WorkflowExists
+from tenuto.wire.errors import BadRequest, NotFound, ServiceBusy, WorkflowExists
 from tenuto.wire.lanes import HEADER, NAME, PLACE
 from tenuto.wire.messages import Outcome
 from tenuto.wire.values import optional, recast
 
 _HELD_BYTES = 16 * limits.KIB  # A larger request is not kept in memory while its run goes on.
+_DEPRECATION = "domain-deprecation-workflow"  # Cadence's CLI starts it, and no crew here has it.
 
 
 async def _start(call: Call, request: pb.StartWorkflowExecutionRequest) -> str:
     starts.check(request, call.engine.domains.search_kinds, call.limits)
     checks.uuid(request.request_id, "request id")
+    if request.workflow_type.name == _DEPRECATION and call.domain.name == builtin.SYSTEM:
+        raise BadRequest("This server has no deprecation workflow. Use `tenuto domain deprecate`.")
     target = Target(call.domain, request.workflow_id, "", start_key(request.request_id))
     if len(call.domain.sites) > 1:
         target.attribute = call.domain.attribute_in(request.active_cluster_selection_policy)
