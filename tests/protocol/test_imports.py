@@ -590,7 +590,10 @@ async def test_a_failing_decision_takes_a_signal_that_a_later_import_brings(serv
 
 async def test_a_schedule_does_not_catch_up_on_what_the_source_fired(server, source):
     action = {"start_workflow": {"workflow_type": {"name": "Job"}, "task_list": {"name": "jobs"}}}
-    spec, policies = {"cron_expression": "@every 1h"}, {"catch_up_policy": "SCHEDULE_CATCH_UP_POLICY_ONE"}
+    spec, policies = (
+        {"cron_expression": "@every 1h"},
+        {"catch_up_policy": "SCHEDULE_CATCH_UP_POLICY_ONE"},
+    )
     await source.call(
         "CreateSchedule", schedule_id="s", spec=spec, action=action, policies=policies
     )
