@@ -13,13 +13,14 @@ import pytest
 from support import decisions as d
 from support.clock import settle, virtual_env
 from support.processes import free_port
-from support.server import Server
+from support.server import Nodes, Server
 from support.tchannel import INIT, Refused, Thrown, arguments, call_frames, dial, head
 from tenuto.node.node import Listen, TChannel, Ui, run_node
 from tenuto.wire import limits, pb
 from tenuto.wire.address import BadAddress
 from tenuto.wire.tchannel import frames
 from tenuto.wire.tchannel.frames import Checksum, Fault, Type
+from tenuto.wire.tchannel.server import TChannelServer
 from tenuto.wire.thrift import calls
 
 START, POLL = "StartWorkflowExecution", "PollForDecisionTask"
@@ -98,6 +99,26 @@ async def test_the_fragments_of_calls_may_mingle(client):
     ]
     client.writer.writelines(frame for turn in zip(*sent, strict=True) for frame in turn)
     assert len({(await client.result(START, 100 + n)).run_id for n in range(3)}) == 3
+
+
+async def test_any_node_serves_any_run():
+    async with Nodes() as nodes, contextlib.AsyncExitStack() as stack:
+        clients = []
+        for port in nodes.cluster.ports.values():
+            server = TChannelServer(port.api, nodes.clock)
+            stack.push_async_callback(server.close)
+            address = f"127.0.0.1:{await server.listen('127.0.0.1', 0)}"
+            clients.append(await stack.enter_async_context(dial(address)))
+        starter, worker, reader = clients
+        for id in "abcdef":
+            run_id = (await starter.call(START, **spec(id=id))).run_id
+            error = await raised(Thrown, reader.call(START, **spec(id=id)))
+            assert (error.kind, error.fields["runId"]) == ("WorkflowExists", run_id.encode())
+            token = (await worker.call(POLL, **TASKS)).task_token
+            await reader.call(
+                "RespondDecisionTaskCompleted", task_token=token, decisions=[d.complete()]
+            )
+            assert (await nodes.story(id)).endswith("WorkflowCompleted")
 
 
 async def test_errors_are_typed_exceptions(client):
