@@ -1,19 +1,24 @@
 """How the SDK and the commands get their tokens, and keep them fresh."""
 
 import asyncio
+import base64
 import contextlib
 import json
+from pathlib import Path
 
 import pytest
 
 import tenuto
 from support.clock import virtual_env
-from support.security import register_domains
+from support.security import private_pem, register_domains, rsa_key
 from support.server import Server
+from tenuto.auth import keys
 from tenuto.env import SECOND
 from tenuto.wire import http2, methods, pb
 from tenuto.wire.bearer import Bearer
 from tenuto.wire.link_client import LinkChannel
+from tenuto.wire.signing import Signer
+from tenuto.wire.tls import ClientTls
 
 SHOP = pb.DescribeDomainRequest(name="shop")
 
@@ -169,3 +174,15 @@ async def test_an_import_has_credentials_for_each_side(processes, secured):
         assert f"has none. That is the answer of {source.address}." in refused.stderr
         done = await run("--from_jwt", secured.token("readers"), **source_tls)
         assert json.loads(done.stdout)["released"] == 1, done.stderr
+
+
+async def test_a_secret_in_place_of_its_file_is_not_repeated(secured):
+    pem = private_pem(rsa_key())
+    for secret in (secured.token(), pem.decode(), base64.b64encode(pem).decode()):
+        files = tenuto.Tls(cert_file=secured.tls.cert_file, key_file=secret)
+        for use, given in [(ClientTls, files), (Signer, secret), (keys.in_file, secret)]:
+            with pytest.raises(ValueError, match="looks like a key or a token") as caught:
+                use(given)
+            assert secret[40:60] not in str(caught.value)
+        with pytest.raises(tenuto.Unavailable, match="looks like a key or a token"):
+            await Bearer(Path(secret), virtual_env()).bear(asyncio.sleep)

@@ -15,6 +15,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from tenuto.env import MINUTE, SECOND, Env
+from tenuto.wire.address import unreadable
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def in_file(path: str) -> list[Key]:
             (None, load_pem_public_key(block)) for block in _PEM.findall(Path(path).read_bytes())
         ]
     except OSError as error:
-        raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
+        raise ValueError(unreadable(path, error)) from None
     except ValueError, UnsupportedAlgorithm:
         found = []
     if not found:

@@ -1,6 +1,7 @@
 """Addresses as people write them."""
 
 import contextlib
+import re
 import urllib.parse
 
 DEFAULT_STORE = "sqlite:///tenuto.db"
@@ -16,6 +17,13 @@ class BadAddress(ValueError):
 
 class BadCredentials(ValueError):
     """A token, a key or a certificate cannot be used."""
+
+
+def unreadable(path: object, error: OSError) -> str:
+    """A secret is easily given in place of its file's name, and must not reach a log."""
+    if re.search(r"-----BEGIN|eyJ[\w-]+\.eyJ|[\w+/=]{200}|\n", str(path)):
+        return "Cannot read a file: what is given as its name looks like a key or a token."
+    return f"Cannot read {path}: {error.strerror}."
 
 
 def split_address(address: str, port: int = DEFAULT_PORT) -> tuple[str, int]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tenuto.env import MINUTE, SECOND, Env
 from tenuto.wire import claims
-from tenuto.wire.address import BadCredentials
+from tenuto.wire.address import BadCredentials, unreadable
 from tenuto.wire.errors import AccessDenied, Unavailable
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ class Bearer:
             try:
                 return (await run(Path(source).read_bytes)).decode("latin-1")
             except OSError as error:
-                raise BadCredentials(f"Cannot read {source}: {error.strerror}.") from None
+                raise BadCredentials(unreadable(source, error)) from None
         assert callable(source)
         given = source() if inspect.iscoroutinefunction(source) else await run(source)
         return await given if inspect.isawaitable(given) else given

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tenuto.wire import claims
-from tenuto.wire.address import BadCredentials
+from tenuto.wire.address import BadCredentials, unreadable
 
 _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 
@@ -23,7 +23,7 @@ class Signer:
         try:
             key: Any = load_pem_private_key(Path(key_file).read_bytes(), None)
         except OSError as error:
-            raise BadCredentials(f"Cannot read the private key's file: {error.strerror}.") from None
+            raise BadCredentials(unreadable(key_file, error)) from None
         except ValueError, TypeError, UnsupportedAlgorithm:
             raise BadCredentials(
                 f"{key_file} is not a private key in PEM with no password."

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from tenuto.wire.address import BadCredentials
+from tenuto.wire.address import BadCredentials, unreadable
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def _reading(*paths: File, wrong: str) -> Iterator[None]:
         try:
             open(path).close()
         except OSError as error:
-            raise BadCredentials(f"Cannot read {path}: {error.strerror}.") from None
+            raise BadCredentials(unreadable(path, error)) from None
     try:
         yield
     except OSError:
