@@ -202,6 +202,7 @@ async def test_a_provider_that_is_down_or_has_a_new_key(secured, env, provider):
         (AuthSettings, {}, "publicKeyFile or a jwksUrl"),
         (AuthSettings, {"jwks_url": "http://keys.invalid"}, "https://"),
         (AuthSettings, {"jwks_url": "keys.json"}, "https://"),
+        (AuthSettings, {"jwks_url": "https://ada:secret@keys.invalid"}, "a password"),
         (AuthSettings, {"public_key_file": "k", "audience": "a"}, "need a jwksUrl"),
         (TlsSettings, {"cert_file": "c"}, "keyFile"),
         (TlsSettings, {"cert_file": "c", "key_file": "k", "require_client_auth": True}, "caFiles"),

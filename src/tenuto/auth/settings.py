@@ -55,6 +55,8 @@ class AuthSettings(Section, frozen=True):
             raise ValueError("Authorization needs a publicKeyFile or a jwksUrl")
         if self.jwks_url and not _is_private(self.jwks_url):
             raise ValueError("jwksUrl must begin with https://, unless its host is loopback")
+        if "@" in urlsplit(self.jwks_url).netloc:
+            raise ValueError("jwksUrl cannot have a user or a password")
         if not self.jwks_url and (
             self.issuer or self.audience or self.groups_path or self.admin_path
         ):
