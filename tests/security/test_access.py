@@ -50,6 +50,15 @@ async def test_a_decision_reaches_only_domains_that_its_worker_may_write(server,
         assert "DecisionCompleted" in await server.story(str(id))
 
 
+async def test_an_activity_in_another_domain_is_answered_in_that_of_its_run(server, secured):
+    await server.start()
+    await server.decide(d.activity(domain="bank"))
+    task = await server.activity(domain="bank", caller=secured.caller("bankers"))
+    with pytest.raises(AccessDenied):
+        await server.report("Completed", task, caller=secured.caller("bankers"))
+    await server.report("Completed", task, caller=secured.caller("bankers workers"))
+
+
 async def test_one_foreign_task_spoils_a_batch_of_leases(server, secured):
     ours, theirs = (
         tokens.TASK.encode(tokens.TaskToken(server.engine.domains.named(name).id, "w", "r", 2, 0))

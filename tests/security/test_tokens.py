@@ -20,6 +20,8 @@ from tenuto.configuring import BadSetting
 from tenuto.env import SECOND
 from tenuto.wire.errors import BadToken, Unavailable
 
+pytestmark = pytest.mark.filterwarnings("error::jwt.warnings.RemovedInPyjwt3Warning")
+
 
 @pytest.fixture
 def env(secured):
