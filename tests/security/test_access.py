@@ -1,5 +1,6 @@
 """What a token for one domain can and cannot reach, on one node and through three."""
 
+import asyncio
 import json
 
 import msgspec
@@ -13,8 +14,8 @@ from support.server import Server
 from tenuto.core import builtin, diagnostics, tokens
 from tenuto.env import MINUTE
 from tenuto.wire import batches, methods, pb
-from tenuto.wire.errors import AccessDenied, BadToken, NotFound
-from tenuto.wire.messages import Tokens
+from tenuto.wire.errors import AccessDenied, BadToken, DeadlineExceeded, NotFound
+from tenuto.wire.messages import Tokens, Update
 from tenuto.wire.service import Caller
 
 REACHES = {
@@ -132,6 +133,16 @@ async def test_a_parked_poll_ends_before_its_token_does(server, secured):
     await server.clock.advance(1)
     with pytest.raises(BadToken, match="expired"):
         await server.call("DescribeDomain", name="shop", caller=worker)
+
+
+async def test_the_waits_of_an_update_together_end_before_its_token_does(server, secured):
+    await server.start()
+    request, writer = Update("shop", "w", "u", "add", b"1", ""), secured.caller("writers", life=10)
+    updating = asyncio.ensure_future(server.api.serve(methods.UPDATE.path, request, writer, MINUTE))
+    await server.clock.advance(4)
+    await server.decide()  # Now it waits for a worker to validate it.
+    await server.clock.advance(6)
+    assert updating.done() and isinstance(updating.exception(), DeadlineExceeded)
 
 
 async def test_a_diagnosis_is_for_the_readers_of_its_run(server, secured):

@@ -11,8 +11,12 @@ from tenuto.wire.errors import AlreadyCompleted
 from tenuto.wire.messages import Update, UpdateOutcome
 
 
-def _hold(call: Call) -> int:
-    return min(call.limits.history_poll, call.timeout // 2)
+def _left(call: Call, deadline: int) -> int:
+    return max(deadline - call.engine.env.clock.now(), 0)
+
+
+def _hold(call: Call, deadline: int) -> int:
+    return min(call.limits.history_poll, _left(call, deadline) // 2)
 
 
 def _can_answer(run: Run) -> bool:
@@ -29,6 +33,7 @@ async def update(call: Call, request: Update) -> UpdateOutcome | None:
     requests.check_signal(name, data, call.limits)
     execution, key = pb.WorkflowExecution(workflow_id=request.workflow_id), updates.key(request.id)
     runs, current = call.engine.runs, call.run(execution, key)
+    deadline = call.engine.env.clock.now() + call.timeout
 
     def taker(turn: Turn) -> str:
         if not (run_id := turn.workflow.seen(key)):
@@ -36,7 +41,7 @@ async def update(call: Call, request: Update) -> UpdateOutcome | None:
         return run_id or ""
 
     if not await runs.update(current, taker):
-        await runs.until(call.run(execution), _can_answer, _hold(call))
+        await runs.until(call.run(execution), _can_answer, _hold(call, deadline))
         if not await runs.update(current, lambda turn: _can_answer(turn.run())):
             return None
         validation = pb.QueryWorkflowRequest(
@@ -44,6 +49,7 @@ async def update(call: Call, request: Update) -> UpdateOutcome | None:
             query=pb.WorkflowQuery(query_type=name, query_args=data),
             query_consistency_level=pb.QUERY_CONSISTENCY_LEVEL_STRONG,
         )
+        call.timeout = _left(call, deadline)
         objection = (await queries.query(call, validation)).query_result.data
         # It may object only because a twin of this request has taken effect meanwhile.
         if objection and not await runs.update(current, taker):
@@ -59,12 +65,16 @@ async def update(call: Call, request: Update) -> UpdateOutcome | None:
     run_id = await runs.update(
         current, lambda turn: updates.in_current(turn, request.id) or taker(turn)
     )
-    return await _outcome(call, Target(call.domain, request.workflow_id, run_id), request.id)
+    target = Target(call.domain, request.workflow_id, run_id)
+    return await _outcome(call, target, request.id, deadline)
 
 
-async def _outcome(call: Call, target: Target, update_id: str) -> UpdateOutcome | None:
-    runs, hold = call.engine.runs, _hold(call)
+async def _outcome(
+    call: Call, target: Target, update_id: str, deadline: int
+) -> UpdateOutcome | None:
+    runs = call.engine.runs
     while target.run_id:
+        hold = _hold(call, deadline)
         await runs.until(target, lambda run: not updates.is_pending(run, update_id), hold)
         standing = await runs.update(target, updates.standing, target.run_id, update_id)
         if standing.marker_id:
