@@ -25,7 +25,10 @@ from tenuto.store import protocol as p
 from tenuto.wire import methods, pb, references
 from tenuto.wire.errors import AlreadyCompleted, BadRequest, NotFound
 
-pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+pytestmark = [
+    pytest.mark.sqlite,
+    pytest.mark.filterwarnings("ignore:coroutine .* was never awaited"),
+]
 
 GRACE = 60 * SECOND  # Longer than a pause and a stalled commit together.
 SEEDS = int(os.environ.get("TENUTO_ARCHIVE_SEEDS", 10))
