@@ -86,7 +86,9 @@ BREAKS = {
 
 
 @pytest.mark.parametrize("case", BREAKS)
-async def test_a_broken_feature_fails_its_case(case, monkeypatch, tmp_path):
+async def test_a_broken_feature_fails_its_case(case, monkeypatch, tmp_path, pytestconfig):
+    if (case, pytestconfig.getoption("store")) == ("searchAttributes", "cassandra"):
+        pytest.skip("It needs a search index.")
     server = await Server(Settings(archives=(str(tmp_path),))).__aenter__()
     monkeypatch.setattr(*BREAKS[case])
     found = await one_pass(server, "echo", case)
