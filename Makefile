@@ -117,7 +117,7 @@ client-tools: chromium .tools/prometheus .tools/node22
 # Unpacked, since installing it would start a service. Only later releases have promtool apart.
 .tools/prometheus:
 	rm -rf $@.partial && mkdir -p $@.partial
-	apt-cache show prometheus >/dev/null 2>&1 || $(APT) update
+	$(APT) update
 	cd $@.partial && apt-get -qq download prometheus $$(apt-cache pkgnames promtool) \
 		&& for each in *.deb; do dpkg -x $$each . && rm $$each; done
 	mv $@.partial $@
