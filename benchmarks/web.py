@@ -32,7 +32,7 @@ async def make_runs(running, events):
     shapes = {
         "activities in a row": (workloads.chain, events // 6, False),
         "parallel activities": (workloads.fanout, events // 3, False),
-        "local activities": (workloads.chain, events // 4, True),
+        "local activities": (workloads.chain, events, True),
     }
     with running.worker():
         for name, (workflow, steps, local) in shapes.items():

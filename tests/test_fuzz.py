@@ -30,7 +30,7 @@ from tenuto.sdk.payloads import PayloadError
 from tenuto.search.attributes import DEFAULTS, SYSTEM, TIMES, Kind
 from tenuto.wire import grpc, lanes, limits, link, methods
 from tenuto.wire.errors import BadRequest, NotFound, TooLarge, Unimplemented
-from tenuto.wire.messages import Tokens
+from tenuto.wire.messages import Checkpoint, Tokens
 from tenuto.wire.references import MARK
 from tenuto.wire.service import Caller
 from tenuto.wire.tchannel import frames
@@ -297,6 +297,7 @@ TOKEN_CALLS = [
     methods.HAND_BACK,
     methods.DETACH,
     methods.HOLD_DECISION,
+    methods.CHECKPOINT,
 ]
 
 
@@ -313,7 +314,8 @@ def test_a_forged_task_token_is_refused_and_changes_nothing(data):
         if isinstance(call, str):
             fields = {"failure": {"reason": "r"}} if call == "RespondActivityTaskFailed" else {}
             return await server.call(call, task_token=token, **fields)
-        request = token if call is methods.HOLD_DECISION else Tokens([token])
+        special = {methods.HOLD_DECISION: token, methods.CHECKPOINT: Checkpoint(token, 0, [])}
+        request = special.get(call, Tokens([token]))
         return await server.api.serve(call.path, request, Caller("link"), MINUTE)
 
     with serving() as server:

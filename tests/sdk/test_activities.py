@@ -170,20 +170,6 @@ async def test_wait_for_cancels_the_activity(world, local):
     assert local or "ActivityCanceled" in await world.server.story()
 
 
-async def test_a_local_step_begins_only_when_the_one_before_is_in_history(world):
-    @tenuto.activity(local=True)
-    async def recorded() -> int:
-        return (await world.server.story()).count("MarkerRecorded")
-
-    @tenuto.workflow
-    async def flow() -> list[int]:
-        return [await recorded() for _ in range(4)]
-
-    await world.serve(flow)
-    assert await world.run(flow) == [0, 1, 2, 3]
-    assert (await world.server.story()).count("DecisionCompleted") == 4
-
-
 async def test_a_signal_that_delays_the_close_does_not_repeat_the_last_local_step(world):
     calls = []
 

@@ -43,6 +43,7 @@ READERS = BOTH | {
 }
 WORKERS = BOTH | {
     *("ResetStickyTaskList", "StopPolling", "Decide", "HoldDecision", "RenewBlob", "PutBlob"),
+    "Checkpoint",
     *("SealBlob", "Renew", "HandBack", "Decline", "Detach", "Resume"),
     *(name for name in NAMES if name.startswith(("Poll", "Respond", "Record"))),
 }

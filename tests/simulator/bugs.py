@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import textwrap
 
-from tenuto.core import berths, carrying, completion, conflicts, requests
+from tenuto.core import berths, carrying, completion, conflicts, decisions, requests
 from tenuto.core.policies import Lane
 from tenuto.engine import listings
 from tenuto.engine.commits import Commits
@@ -34,6 +34,7 @@ BUGS = {
     ),
     "signal-not-passed-on": (carrying.pass_on, "for signal in held:", "for signal in held[1:]:"),
     "no-decision-for-news": (completion._accept, "if arrived or ", "if "),
+    "checkpoints-dropped": (decisions.settle, "not decision.checkpoints", "True"),
     "stale-strong-query": (Queries.ask, "if strong:", "if False:"),
     "lane-over-its-limit": (Lane.is_full, ">=", ">"),
     "lane-out-of-order": (Lane._admit, "self.offer(self.waiter(0)", "self.offer(self.waiter(-1)"),

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import tenuto
 from support.generated import Generated, errand, work
-from tenuto.env import SECOND
+from tenuto.env import MILLISECOND, SECOND
 
 
 def process():
@@ -41,6 +41,33 @@ async def ask() -> int:
 @tenuto.activity
 async def where() -> str | None:
     return tenuto.current_activity().resource
+
+
+@tenuto.activity(local=True)
+async def tread(below: list[int]) -> int:
+    """Its result differs each time, so the next step shows which of them was made durable."""
+    world, step = process().universe, (tenuto.current_activity().workflow_id, len(below))
+    if process().is_alive:
+        first = world.treads.setdefault(step, below)
+        world.expect(first == below, f"Step {step} began after {first}, and again after {below}.")
+    if pause := world.pick.choice([0, 0, 5, 15, 15, 15, 15, 15, 15, 50]):
+        await process().env.sleep(pause * MILLISECOND)
+    return world.pick.randrange(10**6)
+
+
+class Stairs:
+    @tenuto.workflow
+    async def run(self, count: int) -> list[int]:
+        results = []
+        for _ in range(count):
+            results.append(await tread(results))
+            if not results[-1] % 5:
+                await asyncio.sleep(0.01)
+        return results
+
+    @tenuto.signal
+    def poke(self) -> None:
+        pass
 
 
 class Ledger:
@@ -156,6 +183,7 @@ EVERYTHING = [
     once,
     ask,
     where,
+    Stairs,
     Ledger,
     relay,
     job,

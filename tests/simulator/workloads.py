@@ -120,6 +120,18 @@ async def programs(user, name):
         user.world.expect(is_stopped or error.type == "WorkflowError", f"{name}: {error}")
 
 
+async def stairs(user, name):
+    """A local step that another has built on keeps its result."""
+    count = user.pick.randint(2, 40)
+    handle = await user.start(flows.Stairs.run.options(id=name), count)
+    with contextlib.suppress(tenuto.NotFound):
+        await user.think()
+        await user.acknowledged(handle.signal(flows.Stairs.poke))
+        await user.pause(handle)
+    below, results = user.world.treads, await handle.result()
+    user.world.expect(below[name, count - 1] == results[:-1], f"{name} gave {results}.")
+
+
 async def lanes(user, name):
     """The auditor holds each lane to its limit. This checks the order, and who may be discarded."""
     pick, auditor, calls = user.pick, user.world.auditor, {}
@@ -210,4 +222,4 @@ async def repeats(user, name):
     user.world.expect(len(ids) == len(set(ids)), f"A fire of {name} ran twice: {ids}")
 
 
-STORIES = [ledger, ledger, programs, programs, lanes, lanes, chores, repeats, strangers.story]
+STORIES = [*[ledger, programs, lanes] * 2, stairs, chores, repeats, strangers.story]

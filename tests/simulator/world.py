@@ -48,7 +48,7 @@ class World(Universe):
         pick = self.pick
         self.struck = collections.Counter()
         self.acknowledged = 0
-        self.signals, self.ran_once, self.tokens = set(), set(), []
+        self.signals, self.ran_once, self.tokens, self.treads = set(), set(), [], {}
         self.auditor = Auditor(self)
         self._server_count = pick.choice([0, 0, 0, 0, 1, 2, 3, 3])  # None is one that is alone.
         self.is_cluster = bool(self._server_count)

@@ -2,11 +2,11 @@
 
 from tenuto.api import history, polls
 from tenuto.api.call import Call
-from tenuto.core import checks, completion, decisions
+from tenuto.core import checkpoints, checks, completion, decisions
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
 from tenuto.wire import pb
-from tenuto.wire.messages import DecisionTask
+from tenuto.wire.messages import Checkpoint, DecisionTask
 from tenuto.wire.values import timestamp
 
 
@@ -31,6 +31,12 @@ async def decide(
     call: Call, request: pb.RespondDecisionTaskCompletedRequest
 ) -> DecisionTask | None:
     return (await _complete(call, request))[0]
+
+
+async def checkpoint(call: Call, request: Checkpoint) -> bool:
+    if call.engine.queries.wants_decision(call.token.run_id, request.task_token):
+        return False
+    return await call.engine.runs.update(call.task(), checkpoints.save, call.token, request)
 
 
 async def completed(

@@ -61,7 +61,7 @@ async def _ask(
         raise QueryFailed(f"The run is waiting in lane {waits[0]!r}, at place {place}.")
     if not decided and deciding:
         wait = max(call.timeout - SECOND, min(SECOND, call.timeout - _MARGIN))
-        await engine.runs.until(target, lambda run: _has_decided(run) or not run.open, wait)
+        await engine.queries.until_decided(target, lambda r: _has_decided(r) or not r.open, wait)
         status, decided, deciding = await engine.runs.update(target, look)
     if status and (
         condition == pb.QUERY_REJECT_CONDITION_NOT_OPEN

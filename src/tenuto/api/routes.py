@@ -226,6 +226,7 @@ _ROUTES = [
     Route(methods.POLL_ACTIVITIES, PROCESS, _domain, polls.activities, parks=True),
     Route(methods.STOP_POLLING, PROCESS, _domain, polls.stop),
     Route(methods.DECIDE, PROCESS, _token, decisions.decide),
+    Route(methods.CHECKPOINT, PROCESS, _token, decisions.checkpoint),
     Route(methods.HOLD_DECISION, PROCESS, _bare_token, decisions.hold, parks=True),
     Route(methods.RENEW, PROCESS_TASKS, None, leases.renew),
     Route(methods.HAND_BACK, PROCESS_TASKS, None, leases.hand_back),

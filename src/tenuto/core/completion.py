@@ -58,6 +58,7 @@ def complete(
         raise NotFound("The decision task has only sent heartbeats for too long.")
 
     local: dict[str, ActivityTask] = {}
+    is_discarded = False
     try:
         local = _accept(turn, run, decision, request, rights)
     except batch.Rejected as rejection:
@@ -69,14 +70,15 @@ def complete(
         decisions.fail(
             turn, run, decision, cause, details, request.identity, request.binary_checksum
         )
-        run.live.closing = unseen
+        run.live.closing, is_discarded = unseen, True
         if holder and not unseen:  # Cadence's workers find the cause in history.
             raise DecisionRejected(str(rejection)) from None
     except checks.Oversized as error:
         _fail_run(turn, run, decision, request, "DECISION_BLOB_SIZE_EXCEEDS_LIMIT", str(error))
 
     following = run.decision
-    answers_count = run.facts.previous_started_id == decision.started_id and not is_heartbeat
+    is_recorded = run.facts.previous_started_id == decision.started_id
+    answers_count = is_recorded and not (is_heartbeat or is_discarded)
     if following is None:
         return Completed(None, local, answers_count)
     if is_heartbeat:
@@ -104,10 +106,7 @@ def _accept(
             f"The binary {request.binary_checksum!r} is marked as bad.",
         )
     tuned = turn.limits
-    if (
-        run.facts.next_event_id > tuned.history_events
-        or run.live.history_bytes > tuned.history_bytes
-    ):
+    if decisions.is_full(run, tuned):
         why = (
             f"The history is above {tuned.history_events} events or {tuned.history_bytes} bytes. "
             "A workflow has to continue as new before that."
@@ -144,7 +143,7 @@ def _accept(
 def _fail_run(
     turn: Turn, run: Run, decision: Decision, request: _Request, reason: str, why: str
 ) -> None:
-    completed_id = decisions.record_completed(run, decision, request)
+    completed_id = decisions.record_completed(run, decisions.settle(run, decision), request)
     events.flush(run)
     closing.fail_for_good(turn, run, pb.Failure(reason=reason, details=why.encode()), completed_id)
 

@@ -11,6 +11,7 @@ from tenuto.core import events, tokens, troubles
 from tenuto.core.run import Run
 from tenuto.core.state import Decision, Task
 from tenuto.core.tokens import PageToken, TaskToken
+from tenuto.core.tuning import Limits
 from tenuto.core.workflow import Turn
 from tenuto.env import MINUTE, SECOND
 from tenuto.wire import limits, pb
@@ -70,14 +71,17 @@ def _on_list(
     )
 
 
+def _started(decision: Decision, identity: str) -> pb.DecisionTaskStartedEventAttributes:
+    return pb.DecisionTaskStartedEventAttributes(
+        scheduled_event_id=decision.scheduled_id, identity=identity
+    )
+
+
 def _transient_pair(run: Run, decision: Decision) -> list[tuple[Message, int]]:
     task = decision.task
-    started = pb.DecisionTaskStartedEventAttributes(
-        scheduled_event_id=decision.scheduled_id, identity=task.identity
-    )
     return [
         (_scheduled(run, decision.timeout, task.attempt), task.scheduled_at),
-        (started, task.started_at),
+        (_started(decision, task.identity), task.started_at),
     ]
 
 
@@ -102,12 +106,7 @@ def start(turn: Turn, run: Run, identity: str, holder: str) -> Started:
             events.fill(pair.events.add(event_id=event_id), run, what, time)
         transient = pair.SerializeToString()
     else:
-        events.record(
-            run,
-            pb.DecisionTaskStartedEventAttributes(
-                scheduled_event_id=decision.scheduled_id, identity=identity
-            ),
-        )
+        events.record(run, _started(decision, identity))
     if holder:
         task.held_until = min(task.held_until, run.now + limits.LEASE)
     first_id = facts.previous_started_id + 1 if run.live.sticky_list else 1
@@ -171,6 +170,36 @@ def record_completed(
     return events.record(run, completed)
 
 
+def is_full(run: Run, tuned: Limits) -> bool:
+    return (
+        run.facts.next_event_id > tuned.history_events
+        or run.live.history_bytes > tuned.history_bytes
+    )
+
+
+def settle(run: Run, decision: Decision) -> Decision:
+    """Before a decision ends badly, put its checkpoints into history. Returns the one to end.
+
+    It is as if its worker had completed it with just those, and had taken the next.
+    """
+    if not decision.checkpoints:
+        return decision
+    identity = decision.task.identity
+    completion = pb.RespondDecisionTaskCompletedRequest(identity=identity)
+    completed_id = record_completed(run, decision, completion)
+    for name, data in decision.checkpoints:
+        marker = pb.MarkerRecordedEventAttributes(
+            marker_name=name,
+            details=pb.Payload(data=data),
+            decision_task_completed_event_id=completed_id,
+        )
+        events.record(run, marker)
+    events.flush(run)
+    following = schedule(run)
+    events.record(run, _started(following, identity))
+    return following
+
+
 def _failed(
     decision: Decision, cause: pb.DecisionTaskFailedCause, details: bytes, identity: str
 ) -> pb.DecisionTaskFailedEventAttributes:
@@ -217,6 +246,7 @@ def fail(
     binary_checksum: str,
 ) -> None:
     """The first failure is tried again at once, and later ones after a growing wait."""
+    decision = settle(run, decision)
     ending = _failed(decision, cause, details, identity)
     ending.binary_checksum = binary_checksum
     if cause != pb.DECISION_TASK_FAILED_CAUSE_UNHANDLED_DECISION:
@@ -229,6 +259,7 @@ def fail(
 
 
 def time_out(turn: Turn, run: Run, decision: Decision) -> None:
+    decision = settle(run, decision)
     started = decision.started_id
     ending = pb.DecisionTaskTimedOutEventAttributes(
         scheduled_event_id=decision.scheduled_id,
@@ -251,7 +282,8 @@ def force_close(run: Run, identity: str) -> None:
     """End the decision in flight, if any, before the run is closed over it."""
     if run.decision is not None and run.in_flight:
         cause = pb.DECISION_TASK_FAILED_CAUSE_FORCE_CLOSE_DECISION
-        _end(run, run.decision, _failed(run.decision, cause, b"", identity))
+        decision = settle(run, run.decision)
+        _end(run, decision, _failed(decision, cause, b"", identity))
 
 
 def unstick(run: Run) -> None:

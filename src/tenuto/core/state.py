@@ -233,6 +233,8 @@ class Decision(Record):
     first_scheduled_at: int
     task: Task
     started_id: int = 0
+    checkpoints: list[tuple[str, bytes]] = []  # Markers that are durable, but not yet in history.
+    checkpoint_bytes: int = 0
 
 
 class Retry(Record):

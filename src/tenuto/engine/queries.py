@@ -6,6 +6,7 @@ after that decision, if the worker left it unanswered.
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -57,11 +58,26 @@ def _held_up(run: Run) -> str:
 class Queries:
     def __init__(self, env: Env, runs: Runs, matching: Matching, parking: Parking) -> None:
         self.riding: dict[str, dict[str, _Query]] = {}  # By run id, and their own.
+        self._early = Counter[str]()  # By run id, those that wait for its first decision to end.
         self._direct: dict[int, _Query] = {}
         self._env = env
         self._runs = runs
         self._matching = matching
         self._parking = parking
+
+    async def until_decided(
+        self, target: Target, ready: Callable[[Run], bool], timeout: int
+    ) -> None:
+        """Wait for a run's first decision. Its worker ends that early if it is in local steps."""
+        key, run_id = (target.domain.id, target.workflow_id), target.run_id
+        self._early[run_id] += 1
+        try:
+            await self._runs.update(target, lambda turn: self._parking.recheck(key, turn.workflow))
+            await self._runs.until(target, ready, timeout)
+        finally:
+            self._early[run_id] -= 1
+            if not self._early[run_id]:
+                del self._early[run_id]
 
     async def ask(
         self, target: Target, question: Question, *, strong: bool, deadline: int
@@ -135,8 +151,10 @@ class Queries:
 
     def wants_decision(self, run_id: str, token: bytes) -> bool:
         """Whether a query is waiting for the decision after this one."""
-        riding = self.riding.get(run_id, {}).values()
-        return any(query.carrier != token and not query.carried for query in riding)
+        return run_id in self._early or (
+            run_id in self.riding
+            and any(q.carrier != token and not q.carried for q in self.riding[run_id].values())
+        )
 
     def unload(
         self, run_id: str, token: bytes, results: Mapping[str, pb.WorkflowQueryResult]

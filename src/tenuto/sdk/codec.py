@@ -105,9 +105,12 @@ class Codec:
         self._claims = claims
         self._env = env
 
+    def is_plain(self, size: int) -> bool:
+        return self._is_plain and size <= self._threshold
+
     def passes(self, size: int) -> bool:
         """Whether payloads of this size in all go as they are. Otherwise call `seal`."""
-        if self._is_plain and size <= self._threshold:
+        if self.is_plain(size):
             self.counts.inline += size
             return True
         return False

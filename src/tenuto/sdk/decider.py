@@ -1,7 +1,8 @@
 """Answers decision tasks, from a cache of runs that stay in memory between them.
 
-A local activity starts only when every earlier outcome is durable. Its own outcome goes out with
-the commands that follow from it, and the reply brings the next decision: one round trip a step.
+A local activity starts only when every earlier outcome is durable. Its own outcome goes out as a
+checkpoint, or else with the commands that follow from it, and then the reply brings the next
+decision: one round trip a step.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Final
 from tenuto.blobs import BlobError
 from tenuto.env import MILLISECOND, SECOND, resolve
 from tenuto.sdk import answers, failures, histories, payloads
+from tenuto.sdk.checkpoints import Checkpoints
 from tenuto.sdk.client import Client
 from tenuto.sdk.commands import Close, Local
 from tenuto.sdk.execution import Execution, Rules
@@ -89,10 +91,10 @@ class Decider:
         local = LocalActivities(
             self._client.env, self._registry, self._threads, self._at_once, known
         )
-        replay, meter, began = None, self._meter, 0
+        replay, began = None, 0
         try:
             while True:
-                began = self._client.env.clock.now() if meter else 0
+                began = self._client.env.clock.now()
                 replay = self._usable(replay or self._cache.take(run_id), task, local)
                 execution = replay.execution
                 await self._read(replay, task)
@@ -102,10 +104,12 @@ class Decider:
                     or replay.signal_count >= _LONG_SIGNALS
                 )
                 replay.decide()
-                await self._run_local(execution, local, task)
+                saved = Checkpoints(self._client, task, began)
+                await self._run_local(execution, local, task, saved)
 
                 request = await self._completion(execution, local, task)
-                replay.sent = len(execution.commands)
+                decided = replay
+                decided.sent, decided.is_in_doubt = len(execution.commands), saved.may_exist
                 afterwards, execution.afterwards = execution.afterwards, []
                 if execution.closed:
                     self._client.observer.closing(task, execution.kind, self._rules)
@@ -114,11 +118,13 @@ class Decider:
                     self._cache.keep(run_id, replay, task.history_size + replay.fetched)
                     replay = None
                 try:
-                    following = await self._complete(request)
+                    following = await self._complete(request, saved)
                 except CloseRefused:
                     execution.defer_last_outcome()
                     local.record(execution)
-                    following = await self._complete(await self._completion(execution, local, task))
+                    request = await self._completion(execution, local, task)
+                    following = await self._complete(request, saved)
+                decided.is_in_doubt = False
                 del self._held[task.token]
                 if following is None or following.previous_started_id == task.started_id:
                     local.checkpointed()
@@ -161,7 +167,7 @@ class Decider:
             question = Question(question.name, await self._codec.decode(question.arguments or b""))
             cached = self._cache.peek(task.run_id)
             is_sticky = not task.history
-            if is_sticky and cached is not None and cached.decided_id == task.previous_started_id:
+            if is_sticky and cached is not None and cached.has_decided(task):
                 result = answers.answer(cached.execution, question)
             else:
                 replay = self._new_replay(task)
@@ -236,33 +242,50 @@ class Decider:
             raise NotFound("The history ends before the decision task does.")
 
     async def _run_local(
-        self, execution: Execution, local: LocalActivities, task: DecisionTask
+        self, execution: Execution, local: LocalActivities, task: DecisionTask, saved: Checkpoints
     ) -> None:
-        """Return when there is something to commit, or news that the workflow should hear."""
+        """Return when there is something for history, or news that the workflow should hear."""
+        commands = execution.commands
         local.record(execution)
-        while not execution.commands and execution.local_calls:
+        while execution.local_calls:
+            if len(commands) > saved.count:
+                if self.stopping or not await saved.save(execution):
+                    return
+                local.checkpointed()
             if not self.stopping:
                 local.start(execution)
             if not local.busy:
                 return
             was_quick = local.has_finished or (
-                not task.queries and await self._await_progress(local, task)
+                not task.queries and await self._await_progress(local, task, bool(commands))
             )
             if not local.has_finished:
                 # Without a marker this would be a heartbeat, and those may not go on for ever.
-                execution.commands.append(Local(Local.WAITING))
-            elif not was_quick:
+                if not commands:
+                    commands.append(Local(Local.WAITING))
+                local.record(execution)
+                return
+            if commands and local.has_failed:
+                return  # So that a reset can go back to just before it.
+            if not was_quick:
                 execution.defer_outcomes()  # The next decision brings the workflow's clock up.
             local.record(execution)
 
-    async def _await_progress(self, local: LocalActivities, task: DecisionTask) -> bool:
-        """Wait for a local activity to finish or the server to have news. Was that quick?"""
+    async def _await_progress(
+        self, local: LocalActivities, task: DecisionTask, is_brief: bool
+    ) -> bool:
+        """Wait for a local activity to finish or the server to have news. Was that quick?
+
+        It `is_brief` if there are checkpoints, which history should show before a long wait.
+        """
         progress = local.progress = asyncio.get_running_loop().create_future()
         listening: list[asyncio.Task[None]] = []
 
         async def listen() -> None:
             with contextlib.suppress(ApiError):
-                while not await self._client.call(methods.HOLD_DECISION, task.token, None):
+                while not (
+                    is_brief or await self._client.call(methods.HOLD_DECISION, task.token, None)
+                ):
                     pass
             resolve(progress, None)
 
@@ -276,7 +299,7 @@ class Decider:
                 raise
             current: Any = asyncio.current_task()
             current.uncancel()
-            await self._await_progress(local, task)
+            await self._await_progress(local, task, is_brief)
             return False
         finally:
             alarm.cancel()
@@ -338,12 +361,12 @@ class Decider:
         return size
 
     async def _complete(
-        self, request: pb.RespondDecisionTaskCompletedRequest
+        self, request: pb.RespondDecisionTaskCompletedRequest, saved: Checkpoints
     ) -> DecisionTask | None:
         try:
             return await self._client.call(methods.DECIDE, request, patience=None)
         except TooLarge as error:  # It would be just as large on every further attempt.
-            del request.decisions[:]
+            del request.decisions[saved.count :]
             Close(failure=failures.to_wire(error, final=True)).write(request.decisions.add())
             await self._client.call(methods.DECIDE, request, patience=None)
             raise

@@ -53,6 +53,10 @@ class LocalActivities:
     def has_finished(self) -> bool:
         return bool(self._finished)
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._finished) and not self._finished[0][1][0]
+
     def start(self, execution: Execution) -> None:
         """Start what the code is waiting for. All that led to it must be durable by now."""
         while execution.unstarted and len(self._running) < self._at_once:

@@ -41,6 +41,7 @@ class Replay:
         self.signal_count = 0
         self.fetched = 0  # Bytes from blobs, which the code may be holding.
         self.sent = 0  # How many commands that decision had.
+        self.is_in_doubt = False  # History may show it as completed, but with only its checkpoints.
         self._checks_end = checks_end
         self._exact = exact
         self._started: pb.HistoryEvent | None = None
@@ -104,8 +105,11 @@ class Replay:
         self._decide()
 
     def precedes(self, task: DecisionTask) -> bool:
-        is_last = self.decided_id == task.previous_started_id
-        return is_last and task.is_on_branch(self.decided_id, self._decided_version)
+        return self.has_decided(task) and task.is_on_branch(self.decided_id, self._decided_version)
+
+    def has_decided(self, task: DecisionTask) -> bool:
+        """Whether the last decision in the task's history is the last that this code made."""
+        return self.decided_id == task.previous_started_id and not self.is_in_doubt
 
     def _decide(self) -> None:
         started, self._started = self._started, None

@@ -14,6 +14,7 @@ BLOB_CHUNK_BYTES = 1 * MIB
 NAME_BYTES = 1000
 ERROR_BYTES = 64 * KIB  # Of the details that are kept of a first or latest error.
 TRANSACTION_BYTES = 14 * MIB
+CHECKPOINT_BYTES = 3 * KIB  # Of one decision. They are in its run's row, which should fit a page.
 
 GATE_WAIT = 2 * SECOND  # Below Java's 3 s deadline.
 OPEN_BYTES = 160 * MIB  # Of the new work that is being served. One domain gets half.

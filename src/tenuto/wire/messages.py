@@ -71,6 +71,14 @@ class DecisionTask(Record):
         return ours == max(version, 0)
 
 
+class Checkpoint(Record):
+    """Markers that a decision in flight will have, each as its name and its details."""
+
+    task_token: bytes
+    first: Annotated[int, Meta(ge=0)]  # How many came before them.
+    markers: list[tuple[str, bytes]]
+
+
 class ActivityTask(Record):
     token: bytes
     domain: str

@@ -75,6 +75,7 @@ STOP_POLLING: Method[messages.StopPolling, messages.Empty] = _ours(
 DECIDE: Method[pb.RespondDecisionTaskCompletedRequest, messages.DecisionTask | None] = _ours(
     "Decide", pb.RespondDecisionTaskCompletedRequest, messages.DecisionTask | None
 )
+CHECKPOINT: Method[messages.Checkpoint, bool] = _ours("Checkpoint", messages.Checkpoint, bool)
 HOLD_DECISION: Method[bytes, bool] = _ours("HoldDecision", bytes, bool)
 RENEW: Method[messages.Tokens, list[messages.Lease]] = _ours(
     "Renew", messages.Tokens, list[messages.Lease]
