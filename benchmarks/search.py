@@ -27,7 +27,10 @@ QUERIES = [
     "CustomIntField = 4711",
     "CustomIntField BETWEEN 5000 AND 15000",
     "CustomIntField > 500000",
+    "CustomIntField < 99000",
     "CustomIntField < 500000",
+    "CustomIntField < 850000",
+    "CustomIntField < 500000 AND CustomKeywordField = 'region-1'",
     "WorkflowType = 'type-7' AND CloseStatus = 'FAILED'",
     "WorkflowType = 'order-4711' OR WorkflowID = 'order-4711' OR RunID = 'order-4711'",
 ]

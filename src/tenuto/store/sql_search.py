@@ -33,6 +33,8 @@ _COLUMNS = {
     "NumClusters": "(0 + 1)",
 }
 _NAMES = ("RunID", "WorkflowID", "WorkflowType")
+_INDEXED = ("WorkflowType", "CloseStatus")
+_COMPLETED = Test("CloseStatus", "=", (0,))
 _FEW = 100_000  # Matches of a custom attribute that are cheaper to look up than to scan for.
 _CLOSED_FROM = 2  # The execution status that stands for the first close status.
 
@@ -42,6 +44,7 @@ class Plan(NamedTuple):
     conditions: list[str]
     first: str = "l"  # The table that is read first, in order of its start time.
     through: str = ""  # The index of the listings, if they are read first.
+    term: Filter | None = None  # What the index serves, unless that is an id or the database picks.
 
 
 class Translation(abc.ABC):
@@ -119,14 +122,7 @@ class Translation(abc.ABC):
         key = f"{plan.first}.start_time" if by_start else self._key(query)
         run_id = f"{plan.first}.run_id"
         if after is not None:
-            beyond, tie = "<" if query.descending else ">", f"{run_id} < {self._bind(after.run_id)}"
-            last = self._bind(after.key)
-            later = f"{key} {beyond}= {last} AND ({key} {beyond} {last} OR {tie})"
-            if after.key is None:
-                later = f"{key} IS NULL AND {tie}"
-            elif not by_start:
-                later = f"({later} OR {key} IS NULL)"
-            plan.conditions.append(later)
+            plan.conditions.append(self._later(query, after, key, run_id))
         if by_start:
             order = self._start_order(plan, "DESC" if query.descending else "ASC")
         else:
@@ -136,6 +132,14 @@ class Translation(abc.ABC):
             f" WHERE {join('AND', plan.conditions)}"
             f" ORDER BY {order}, {run_id} DESC LIMIT {limit:d}"
         )
+
+    def _later(self, query: Query, after: Place, key: str, run_id: str) -> str:
+        beyond, tie = "<" if query.descending else ">", f"{run_id} < {self._bind(after.run_id)}"
+        if after.key is None:
+            return f"{key} IS NULL AND {tie}"
+        last = self._bind(after.key)
+        later = f"{key} {beyond}= {last} AND ({key} {beyond} {last} OR {tie})"
+        return later if query.order_by == "StartTime" else f"({later} OR {key} IS NULL)"
 
     def _key(self, query: Query) -> str:
         if query.order_by in _COLUMNS:
@@ -152,13 +156,14 @@ class Translation(abc.ABC):
         return f":{name}"
 
     def _plan(self, where: Filter) -> Plan:
-        required = [_indexable(part) for part in _conjuncts(where)]
+        required = [_indexable(part) for part in conjuncts(where)]
         required += [implied for part in required for implied in _implied(part)]
         tests = [part for part in required if isinstance(part, Test)]
         equal = {test.name: test for test in tests if test.operator == "="}
         named = {test.name for test in tests if test.operator in ("=", "in")}
         custom = [test for test in equal.values() if test.name not in _COLUMNS]
         ranges = (test for test in tests if test.name not in _COLUMNS and test.operator != "=")
+        status = equal.get("CloseStatus", IS_OPEN if IS_OPEN in required else None)
         rare = None
         if "WorkflowID" in named and "RunID" not in named:
             plan = self._through("listings_by_id")
@@ -166,22 +171,24 @@ class Translation(abc.ABC):
             rare := next((test for test in ranges if self._matches(test) < self.few), None)
         ):
             source, in_domain = self._by_run_id(rare)
-            plan = Plan(source, [in_domain])
+            plan = Plan(source, [in_domain], term=rare)
         elif custom:
             rarest = min(custom, key=self._matches) if len(custom) > 1 else custom[0]
             required.remove(rarest)
-            plan = Plan(self._by_attribute(), [self._attribute(rarest)], "a")
-        elif "CloseStatus" in equal or IS_OPEN in required:
-            completed = equal.get("CloseStatus") == Test("CloseStatus", "=", (0,))
-            by = "type" if completed and "WorkflowType" in equal else "status"
-            plan = self._through(f"listings_by_{by}")
+            plan = Plan(self._by_attribute(), [self._attribute(rarest)], "a", term=rarest)
+        elif "WorkflowType" in equal and status in (None, _COMPLETED):
+            plan = self._through("listings_by_type", equal["WorkflowType"])
+        elif status:
+            plan = self._through("listings_by_status", status)
         else:
-            plan = self._through(f"listings_by_{'type' if 'WorkflowType' in equal else 'start'}")
+            is_free = len(_branches(where)) > 1 or not named.isdisjoint(_INDEXED)
+            plan = self._through("listings_by_start", None if is_free else All(()))
         plan.conditions.extend(map(self._condition, required))
         return plan
 
-    def _through(self, index: str) -> Plan:
-        return Plan(self.indexed("listings", "l", index), ["l.domain_id = :domain"], through=index)
+    def _through(self, index: str, term: Filter | None = None) -> Plan:
+        source = self.indexed("listings", "l", index)
+        return Plan(source, ["l.domain_id = :domain"], through=index, term=term)
 
     def _condition(self, where: Filter) -> str:
         if isinstance(where, All | Either):
@@ -220,7 +227,7 @@ class Translation(abc.ABC):
                 return f"{column} {test.operator} {values[0]}"
 
 
-def _conjuncts(where: Filter) -> tuple[Filter, ...]:
+def conjuncts(where: Filter) -> tuple[Filter, ...]:
     return where.parts if isinstance(where, All) else (where,)
 
 
@@ -243,7 +250,7 @@ def _equalities(where: Either) -> list[Test]:
 
 def _branches(where: Filter) -> list[Filter]:
     """Split cadence-web's search for "this id or run or type" into one for each index."""
-    parts = _conjuncts(where)
+    parts = conjuncts(where)
     for part in parts:
         if isinstance(part, Either) and len(part.parts) <= len(_NAMES) and _equalities(part):
             rest = [other for other in parts if other is not part]

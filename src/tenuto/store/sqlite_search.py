@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -44,10 +45,7 @@ class Searcher:
     ) -> Found:
         def slow(db: apsw.Connection) -> Any:
             sql = SqliteTranslation(domain_id, lambda *asked: db.execute(*asked).get)
-            page = sql.page(query, after, limit + 1)
-            # One row for the whole page: a thread has to win the GIL back after each.
-            ids = f"SELECT json_group_array(id) FROM ({page})"
-            return db.execute(ids, sql.values).get, sql
+            return json.dumps(sql.find(query, after, limit + 1)), sql
 
         def quick(db: apsw.Connection, found: Any) -> Found:
             ids, sql = found
