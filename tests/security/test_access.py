@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 
 import msgspec
 import pytest
@@ -15,7 +16,7 @@ from tenuto.core import builtin, diagnostics, tokens
 from tenuto.env import MINUTE
 from tenuto.wire import batches, methods, pb
 from tenuto.wire.errors import AccessDenied, BadToken, DeadlineExceeded, NotFound
-from tenuto.wire.messages import Tokens, Update
+from tenuto.wire.messages import Poll, Resume, Tokens, Update
 from tenuto.wire.service import Caller
 
 REACHES = {
@@ -69,6 +70,62 @@ async def test_one_foreign_task_spoils_a_batch_of_leases(server, secured):
     assert await server.api.serve(methods.RENEW.path, Tokens([ours]), worker, MINUTE) == ["lost"]
     with pytest.raises(AccessDenied, match="PROCESS_GROUPS"):
         await server.api.serve(methods.RENEW.path, Tokens([ours, theirs]), worker, MINUTE)
+
+
+async def leased(server, secured):
+    """The link `held` takes decisions in both domains, on every node. Gives who still has one."""
+    worker, runs = secured.caller("workers bankers", "held"), {}
+    for domain in ("shop", "bank"):
+        for id in "abcdef":
+            await server.start(id, domain=domain, decision_timeout=60)
+            poll = Poll(domain, "tasks", "me", "sticky", 1)
+            assert await server.api.serve(methods.POLL_DECISIONS.path, poll, worker, MINUTE)
+            runs[domain, id] = {"domain": domain, "workflow_execution": {"workflow_id": id}}
+
+    async def holding():
+        await server.clock.advance(3)
+        found = {key: await server.call("DescribeWorkflowExecution", **runs[key]) for key in runs}
+        return Counter(
+            domain for (domain, _), run in found.items() if not run.pending_decision.attempt
+        )
+
+    return holding
+
+
+@pytest.mark.parametrize("how", ["named as lost", "closed"])
+@pytest.mark.parametrize(
+    ("claims", "kept"),
+    [
+        ({"groups": "readers"}, {"shop": 6, "bank": 6}),
+        ({"groups": "workers"}, {"bank": 6}),
+        ({"groups": "workers bankers"}, {}),
+        ({"Admin": True}, {}),
+    ],
+    ids=["reader", "worker", "worker in both", "admin"],
+)
+async def test_a_link_loses_tasks_only_where_the_caller_may_process(
+    server, secured, how, claims, kept
+):
+    holding, api = await leased(server, secured), server.api
+    if how == "closed":
+        caller = secured.caller(link="held", **claims)
+        await api.serve(methods.RENEW.path, Tokens([]), caller, MINUTE)
+        api.link_closed(caller)
+    else:
+        caller = secured.caller(link="another", **claims)
+        await api.serve(methods.RESUME.path, Resume([], "held"), caller, MINUTE)
+    assert await holding() == kept
+
+
+async def test_a_link_that_closes_without_a_valid_token_waits_for_its_leases(server, secured):
+    holding, api = await leased(server, secured), server.api
+    caller = secured.caller("workers bankers", "held", life=1)
+    await api.serve(methods.RENEW.path, Tokens([]), caller, MINUTE)
+    await server.clock.advance(1)
+    api.link_closed(caller)
+    assert await holding() == {"shop": 6, "bank": 6}
+    await server.clock.advance(4)
+    assert await holding() == {}
 
 
 @pytest.mark.parametrize("server", [Server], indirect=True)

@@ -83,5 +83,5 @@ async def detach(call: Call, request: Tokens) -> Empty:
 async def resume(call: Call, request: Resume) -> Empty:
     """Move the named tasks to this link. The rest of the lost link's never reached the worker."""
     await renew(call, request)
-    call.engine.revoke_link(request.lost_link)
+    call.engine.revoke_link(request.lost_link, call.rights)
     return Empty()

@@ -41,8 +41,8 @@ async def placed(call: Call, request: calls.Address) -> None:
     await lanes.await_place(call, request, call.timeout)
 
 
-async def revoke(call: Call, link: str) -> Empty:
-    call.engine.spawn(call.engine.revoke(lambda holder: holder == link))
+async def revoke(call: Call, request: calls.Revoke) -> Empty:
+    call.engine.revoke_here(request)
     return Empty()
 
 

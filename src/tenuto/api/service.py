@@ -238,8 +238,11 @@ class Api:
 
     def link_closed(self, caller: Caller) -> None:
         async def revoke() -> None:
-            await self._engine.env.sleep(RECONNECT_GRACE)
-            self._engine.revoke_link(caller.link)
+            verifier = self._engine.verifier
+            with contextlib.suppress(ApiError):  # Without a valid token, its leases run out.
+                rights = await verifier.verify(caller.token) if verifier else None
+                await self._engine.env.sleep(RECONNECT_GRACE)
+                self._engine.revoke_link(caller.link, rights)
 
         if caller.took_tasks and not self._engine.parking.closed:
             self._engine.spawn(revoke())

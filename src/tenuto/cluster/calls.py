@@ -93,6 +93,11 @@ class Delivery(Record):
     stamp: tuple[int, int]  # The sender's epoch, and how many letters its node has given up on.
 
 
+class Revoke(Record):
+    link: str
+    domain_ids: frozenset[str] | None  # Where its tasks are taken back. None is everywhere.
+
+
 class Watch(Record):
     queue: str
     kind: int
@@ -127,7 +132,7 @@ RELOAD_DOMAINS: Method[Empty, Empty] = _method("ReloadDomains", Empty, Empty)
 STEP: Method[Step, bytes] = Method(PREFIX + "Step", codec(Step), _ENCODED)
 DELIVER: Method[Delivery, str | None] = _method("Deliver", Delivery, str | None)
 PLACED: Method[Address, None] = _method("Placed", Address, None)
-REVOKE: Method[str, Empty] = _method("Revoke", str, Empty)
+REVOKE: Method[Revoke, Empty] = _method("Revoke", Revoke, Empty)
 DISMISS: Method[str, Empty] = _method("Dismiss", str, Empty)
 WATCH: Method[Watch, bool] = _method("Watch", Watch, bool)
 BORROW: Method[Borrow, int | None] = _method("Borrow", Borrow, int | None)

@@ -11,6 +11,7 @@ from tenuto.cluster import calls
 from tenuto.cluster.peers import Peers
 from tenuto.core import deadlines, domains, leases, standby
 from tenuto.core.group import ALONE, Group
+from tenuto.core.rights import Level, Rights
 from tenuto.core.run import RESET_POINTS, Run
 from tenuto.core.state import Message
 from tenuto.core.workflow import Turn
@@ -136,7 +137,7 @@ class Engine:
         self._background.add(task)
         task.add_done_callback(self._background.discard)
 
-    def tell_others(self, method: Method[str, Empty], subject: str) -> None:
+    def tell_others[Q](self, method: Method[Q, Empty], subject: Q) -> None:
         """Without waiting. It only hastens what a timeout would do."""
 
         async def tell(peers: Peers) -> None:
@@ -150,11 +151,24 @@ class Engine:
         if self.peers:
             await self.peers.everywhere(calls.RELOAD_DOMAINS, Empty(), _ANNOUNCING, insists=True)
 
-    def revoke_link(self, link: str) -> None:
-        self.spawn(self.revoke(lambda holder: holder == link))
-        self.tell_others(calls.REVOKE, link)
+    def revoke_link(self, link: str, rights: Rights | None) -> None:
+        """A link's id proves nothing, so this reaches only domains that `rights` may process."""
+        domain_ids = None
+        if rights and not rights.is_admin:
+            domains = self.domains.by_id.values()
+            domain_ids = frozenset(d.id for d in domains if rights.may(Level.PROCESS, d.groups))
+            if not domain_ids:
+                return
+        request = calls.Revoke(link, domain_ids)
+        self.revoke_here(request)
+        self.tell_others(calls.REVOKE, request)
 
-    async def revoke(self, is_gone: Callable[[str], bool]) -> None:
+    def revoke_here(self, request: calls.Revoke) -> None:
+        self.spawn(self.revoke(lambda holder: holder == request.link, request.domain_ids))
+
+    async def revoke(
+        self, is_gone: Callable[[str], bool], domain_ids: frozenset[str] | None = None
+    ) -> None:
         """Offer again the tasks of links that are gone, without waiting for their leases to end.
 
         A leased task's run is due by the end of the lease, so the wake-up index finds them.
@@ -167,6 +181,7 @@ class Engine:
                 revoking = [
                     self.runs.update(self._target(row), leases.revoke, row.run_id, is_gone)
                     for row in rows
+                    if domain_ids is None or row.domain_id in domain_ids
                 ]
                 await asyncio.gather(*revoking, return_exceptions=True)
 
