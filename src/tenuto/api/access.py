@@ -137,3 +137,14 @@ def bound(call: Call, rights: Rights) -> None:
         if left < _SHORTEST_WAIT:
             raise BadToken("The token is about to expire, and this call may have to wait.")
         call.timeout = left
+
+
+def check_unexpired(call: Call, rights: Rights) -> None:
+    if rights.expiry <= call.engine.env.clock.now():
+        raise BadToken("The token expired while the call waited. It may have taken effect.")
+
+
+def after_wait(call: Call, rights: Rights) -> None:
+    """What the call has waited, for the gate or the store, comes off its further waits."""
+    check_unexpired(call, rights)
+    call.timeout = min(call.timeout, rights.expiry - call.engine.env.clock.now())

@@ -12,6 +12,7 @@ from tenuto.api.call import Call, subject_of, workflow_id_of
 from tenuto.api.routes import CLUSTER_ROUTES, PEER_ROUTES, ROUTES, Route
 from tenuto.cluster import calls
 from tenuto.core.events import CorruptHistory
+from tenuto.core.rights import Rights
 from tenuto.engine.engine import RECONNECT_GRACE, Engine
 from tenuto.engine.matching import queue_name
 from tenuto.env import SECOND
@@ -55,6 +56,8 @@ async def _as_new_work(route: Route, call: Call, request: Any, size: int) -> Any
     with _holding(engine, domain_id, workflow_id, size) if size >= _SMALL else _NOTHING:
         if not gate.is_open():
             await gate.wait(domain_id, workflow_id, call.timeout)
+            if call.rights:
+                access.after_wait(call, call.rights)
         if call.domain.is_replicated:
             return await regions.serve(route, call, request)
         return await route.handler(call, request)
@@ -142,6 +145,18 @@ def _here(route: Route, call: Call, request: Any, size: int) -> Awaitable[Any]:
     return _handle(route, call, request, size)
 
 
+async def _within_token(rights: Rights, route: Route, call: Call, request: Any, size: int) -> Any:
+    """No timeout ends a wait for the store, so the token is looked at again before the reply."""
+    try:
+        response = await _here(route, call, request, size)
+    except ApiError as error:
+        if type(error) is not DeadlineExceeded:  # Others may tell of a run.
+            access.check_unexpired(call, rights)
+        raise
+    access.check_unexpired(call, rights)
+    return response
+
+
 def _route(path: str, routes: dict[str, Route] = ROUTES) -> Route:
     route = routes.get(path)
     if route is None:
@@ -190,19 +205,21 @@ class Api:
         if timeout <= 0:
             raise DeadlineExceeded("The call's deadline had passed when it arrived.")
         try:
-            verifier, rule = self._engine.verifier, route.rule
+            verifier, rule, here = self._engine.verifier, route.rule, _here
             if verifier and rule.needs_token and not caller.is_server:
                 rights = verifier.known(caller.token) or await verifier.verify(caller.token)
                 call.rights = rights
                 access.check(rule, route.locate, call, request, rights)
                 if route.parks:
                     access.bound(call, rights)
+                    if route.is_new_work:  # Not a poll, whose task would be lost with its reply.
+                        here = functools.partial(_within_token, rights)
             if self._engine.domains.tuning.lookup:
                 rates.admit(route, call, request)
             try:
-                return await _here(route, call, request, size)
+                return await here(route, call, request, size)
             except (DomainNotActive, NotFound) as error:
-                again = functools.partial(_here, route, call, request, size)
+                again = functools.partial(here, route, call, request, size)
                 return await regions.forward(route, call, request, error, again)
         except AlreadyCompleted as error:
             if caller.knows_completed:

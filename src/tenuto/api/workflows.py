@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tenuto.api import history, lanes
+from tenuto.api import access, history, lanes
 from tenuto.api.call import Call
 from tenuto.core import builtin, checks, closing, describe, requests, starts
 from tenuto.core.events import CorruptHistory
@@ -47,6 +47,8 @@ async def start(
 async def execute(call: Call, request: pb.StartWorkflowExecutionRequest) -> Outcome:
     """Start a run and wait, as long as a history poll would, for it to close."""
     run_id = await _start(call, request)
+    if call.rights:
+        access.after_wait(call, call.rights)
     target = Target(call.domain, request.workflow_id, run_id, is_fenced=True)
     if request.ByteSize() < _HELD_BYTES:
         # It has started, and may even be in its archive by now, so the caller only asks again.
