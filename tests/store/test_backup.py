@@ -128,6 +128,10 @@ def test_what_is_refused_changes_nothing(backup):
         "restore old.db": "tenuto.db exists. Add --overwrite",
         "backup tenuto.db --overwrite": "files of one store",
         "backup tenuto.db-wal --overwrite": "files of one store",
+        "backup tenuto.db-lock --overwrite": "files of one store",
+        "backup tenuto.db-archive": "the place of the archive of",
+        "backup tenuto.db.v0.1.backup": "where `tenuto schema update` keeps its copy",
+        "restore old.db --store sqlite:///old.db-archive": "files of one store",
         "backup .": "is a folder",
         "backup nowhere/b.db": "no folder",
         "backup b.db --store sqlite:///typo.db": "no store in",
@@ -139,6 +143,23 @@ def test_what_is_refused_changes_nothing(backup):
     }.items():
         assert words in store(line, 1)
         assert files() == before, line
+
+
+def test_no_backup_goes_into_the_stores_archive(backup):
+    Path("disk/shop").mkdir(parents=True)
+    Path("link.db").symlink_to("tenuto.db")
+    Path("link.db-archive").symlink_to("disk")
+    before = files()
+    for target in (
+        "link.db-archive",
+        "link.db-archive/b.db",
+        "disk/shop/b.db",
+        "tenuto.db-archive",
+    ):
+        assert "the place of the archive of" in store(
+            f"backup {target} --store sqlite:///link.db", 1
+        )
+    assert files() == before
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ run falls between the two.
 import contextlib
 import hashlib
 import os
+import re
 import sys
 import tempfile
 import zlib
@@ -39,6 +40,7 @@ class Copied(NamedTuple):
 
 def back_up(store: str, backup: str, *, overwrite: bool) -> Copied:
     """Raises `StoreError`."""
+    _check_apart(store, backup)
     source, target = _files(store, backup)
     with _explained(f"back up {store}"), contextlib.ExitStack() as stack:
         if Path(f"{target}-lock").exists():  # A server has had it, and may still.
@@ -65,6 +67,23 @@ def restore(backup: str, store: str, *, overwrite: bool, is_last_cluster: bool) 
             return copied._replace(archived=_copy_archive(backup, store, renew=False))
 
 
+def _check_apart(store: str, backup: str) -> None:
+    """The store's own places may be empty now, but its server will write there."""
+    file, target = (Path(path).expanduser().resolve() for path in (store, backup))
+    # The archive is beside the name that the server is given, which may be a symbolic link.
+    archives = {_archive(store).resolve(), _archive(file).resolve()}
+    if any(target.is_relative_to(archive) for archive in archives):
+        raise StoreError(f"{backup} would be in the place of the archive of {file}. Name another.")
+    if re.fullmatch(rf"{re.escape(str(file))}\.v[\d.]+\.backup(\.partial)?", str(target)):
+        raise StoreError(
+            f"{backup} is where `tenuto schema update` keeps its copy of {file}. Name another."
+        )
+
+
+def _archive(file: str | Path) -> Path:
+    return Path(f"{file}{sqlite_file.ARCHIVE}").expanduser()
+
+
 def _files(origin: str, destination: str) -> tuple[Path, Path]:
     source, target = (Path(path).expanduser().resolve() for path in (origin, destination))
     if sqlite_file.version_of(origin) is None:
@@ -73,7 +92,7 @@ def _files(origin: str, destination: str) -> tuple[Path, Path]:
         raise StoreError(f"There is no folder {target.parent}. Create it.")
     if target.is_dir():
         raise StoreError(f"{target} is a folder. Name a file.")
-    if not {*_family(source)}.isdisjoint(_family(target)):
+    if not {*_family(source), _archive(source)}.isdisjoint([*_family(target), _archive(target)]):
         raise StoreError(f"{target} and {source} are files of one store. Name another.")
     return source, target
 
@@ -191,7 +210,7 @@ def _damage(db: apsw.Connection) -> Iterator[str]:
 
 def _copy_archive(origin: str, destination: str, *, renew: bool) -> int:
     """Add the files that are missing, and with `renew` those that have been written again."""
-    old, new = (Path(f"{path}{sqlite_file.ARCHIVE}").expanduser() for path in (origin, destination))
+    old, new = _archive(origin), _archive(destination)
     source, target = Folder(old), Folder(new)
 
     def copy(key: str) -> bool:
