@@ -15,12 +15,20 @@ import yaml
 from msgspec import inspect as kinds
 
 FILE_BYTES = 4 * 1024 * 1024
+_QUOTED = 60  # Characters of a wrong value.
 
 type _Path = tuple[str | int, ...]
 
 
 class BadSetting(ValueError):
     """Its message begins with the place."""
+
+
+class Misfit(ValueError):
+    def __init__(self, path: str, why: str) -> None:
+        """`path` leads to the wrong part of a value, as in `.listen.port`."""
+        super().__init__(f"{path.removeprefix('.')}: {why}" if path else why)
+        self.path, self.why = path, why
 
 
 class Section(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -81,6 +89,80 @@ def read_file(file: str | Path) -> bytes:
         raise BadSetting(f"Cannot read {file}: {error.strerror}.") from None
 
 
+def convert[V](value: Any, kind: type[V]) -> V:
+    """Text may stand for a number. Raises `Misfit`."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        said, is_ours = str(error), error.__cause__ is not None  # From a `__post_init__`.
+    why, _, path = said.partition(" - at `$")
+    path, wanted = path.removesuffix("`"), _bare(kinds.type_info(kind))
+    if missing := re.fullmatch(r"Object missing required field `(.*)`", why):
+        raise Misfit(path, f"It needs the key {missing[1]}")
+    if is_ours:
+        raise Misfit(path, why)
+    if isinstance(wanted, kinds.DictType) and path == "[...]":  # msgspec does not say which key.
+        name = next(name for name in value if not _fits({name: value[name]}, kind))
+        raise Misfit(f".{name}", _mismatch(value[name], wanted.value_type))
+    for name, index in re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", path):
+        if isinstance(wanted, kinds.StructType):
+            inner = next(field.type for field in wanted.fields if field.encode_name == name)
+            value, wanted = value[name], _bare(inner)
+        elif isinstance(wanted, kinds.CollectionType):
+            value, wanted = value[int(index)], _bare(wanted.item_type)
+        else:
+            raise Misfit(path, why)
+    raise Misfit(path, _mismatch(value, wanted))
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    try:
+        msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
+def _mismatch(value: Any, kind: kinds.Type) -> str:
+    why = f"It needs {_wanted(kind)}, but got {_given(value)}"
+    has_unit = isinstance(value, str) and re.fullmatch(r"[\d.]+ ?[A-Za-z]+", value)
+    if has_unit and isinstance(kind, _NUMBERS):
+        return f"{why}. Write the number without a unit"
+    return why
+
+
+def _wanted(kind: kinds.Type) -> str:
+    match kind:
+        case kinds.IntType() | kinds.FloatType():
+            number = "a whole number" if isinstance(kind, kinds.IntType) else "a number"
+            if kind.ge is not None and kind.le is not None:
+                return f"{number} from {kind.ge} to {kind.le}"
+            return number if kind.ge is None else f"{number} of {kind.ge} or more"
+        case kinds.BoolType():
+            return "true or false"
+        case kinds.CollectionType():
+            return f"a list of {kind.min_length} or more" if kind.min_length else "a list"
+        case kinds.StructType() | kinds.DictType():
+            return "names with values"
+    return "text"
+
+
+def _given(value: Any) -> str:
+    """What a list or a section holds is left out, since a password may be among it."""
+    match value:
+        case None:
+            return "nothing"
+        case bool():
+            return str(value).lower()
+        case list() | tuple() | set():
+            return "a list" if value else "an empty list"
+        case dict():
+            is_named = all(isinstance(key, str) for key in value)
+            return "keys with values" if is_named else "a key that is not text"
+    shown = repr(value) if isinstance(value, str) else str(value)
+    return shown if len(shown) <= _QUOTED else f"{shown[:_QUOTED]}... (cut short)"
+
+
 class Layers[T]:
     """What has been said so far of a `kind` of settings."""
 
@@ -130,10 +212,9 @@ class Layers[T]:
 
     def _convert[V](self, value: Any, kind: type[V], key: str) -> V:
         try:
-            return msgspec.convert(value, kind, strict=False)
-        except msgspec.ValidationError as error:
-            why, _, path = str(error).partition(" - at `$")
-            raise self.refusal((key + path).strip(".`"), why) from None
+            return convert(value, kind)
+        except Misfit as error:
+            raise self.refusal((key + error.path).strip("."), error.why) from None
 
     def refusal(self, key: str, why: str) -> BadSetting:
         known = max((each for each in self._places if key.startswith(each)), key=len)
@@ -230,6 +311,7 @@ class Layers[T]:
 
 
 _MAPS = (kinds.StructType, kinds.DictType)
+_NUMBERS = (kinds.IntType, kinds.FloatType)
 _TEXTS = (kinds.StrType, kinds.LiteralType, kinds.BoolType)
 
 

@@ -40,7 +40,7 @@ def test_a_configuration_of_cadences_will_do(read):
         ("Increment", "Incremnt", "line 3: .* Did you mean failoverVersionIncrement"),
         ("Name: east", "Name: north", "line 4: .* no cluster 'north'"),
         ("noop", "nop", "line 6: .* Did you mean noop"),
-        ("Version: 1", "Version: one", r"line 9: .*\.007\.initialFailoverVersion: Expected `int`"),
+        ("Version: 1", "Version: one", r"line 9: .*\.007\.initialFailoverVersion: .* got 'one'"),
         ("Version: 1", "Version: 100", "line 9: .* below 100"),
         ("Version: 2", "Version: 0", "line 10: .* that of east"),
         ("west:7833", "west:port", "line 9: .*west:port"),

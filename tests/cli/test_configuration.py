@@ -58,8 +58,25 @@ def test_text_stays_as_it_was_typed_and_one_item_is_a_list():
         ("log.level: info", "Did you mean level under log?"),
         ("log: {zzz: 1}", "There is no key log.zzz. It may be level, format."),
         ("log:\n  level: warn", "line 2: log.level: There is no 'warn'. Did you mean warning?"),
-        ("store: a\nlisten:\n  port: 70000", "line 3: listen.port: Expected `int` <= 65535."),
-        ("ui:\n  enabled: perhaps", "line 2: ui.enabled: Expected `bool`, got `str`."),
+        (
+            "store: a\nlisten:\n  port: 70000",
+            "line 3: listen.port: It needs a whole number from 0 to 65535, but got 70000.",
+        ),
+        (
+            "ui:\n  enabled: perhaps",
+            "line 2: ui.enabled: It needs true or false, but got 'perhaps'.",
+        ),
+        ("ui: {port: 1.5}", "ui.port: It needs a whole number from 0 to 65535, but got 1.5."),
+        ("ui: {port: yes}", "but got true."),
+        ("ui: {port: [1]}", "but got a list."),
+        ("ui: {port: {password: hunter2}}", "but got keys with values."),
+        (f"ui: {{port: {'x' * 99}}}", f"but got '{'x' * 59}... (cut short)."),
+        ("metrics:\n  statsd: {prefix: a}", "line 2: metrics.statsd: It needs the key hostPort."),
+        (
+            "metrics:\n  statsd:\n    hostPort: a\n    flushBytes: 1MB",
+            "a.yaml, line 4: metrics.statsd.flushBytes: It needs a whole number from 512 to 65000, "
+            "but got '1MB'. Write the number without a unit.",
+        ),
         ("archive:\n- a\n- [b]", "line 3: archive[1]: It takes one value."),
         ("listen: 7833", "line 1: listen: It needs keys with values"),
         ("store: a\nSTORE: b", "line 2: store is given twice."),
@@ -85,7 +102,8 @@ def test_a_refusal_does_not_quote_a_password():
 
 
 def test_the_command_names_the_flag_variable_or_file_that_is_wrong(cli):
-    assert "--port: listen.port: Expected `int`" in cli.fails("server --port x")
+    wanted = "--port: listen.port: It needs a whole number from 0 to 65535, but got 'x'."
+    assert wanted in cli.fails("server --port x")
     wrong = cli.fails("server", TENUTO_LOG_LEVEL="loud")
     assert "TENUTO_LOG_LEVEL: log.level: There is no 'loud'" in wrong
     assert "Cannot read none.yaml" in cli.fails("schema version --config none.yaml")

@@ -53,8 +53,24 @@ def test_the_first_entry_that_matches_counts_and_then_the_one_without_constraint
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        (f"{SIZE}:\n- value: 4096\n- value: 9999999", f"line 3: {SIZE}[1]: Expected `int` <="),
-        ("frontend.rps:\n- value: -1", "line 2: frontend.rps[0]: Expected `float` >= 0"),
+        (
+            f"{SIZE}:\n- value: 4096\n- value: 9999999",
+            f"line 3: {SIZE}[1]: It needs a whole number from 1024 to",
+        ),
+        (f"{SIZE}:\n- value: 1MB", "but got '1MB'. Write the number without a unit."),
+        (
+            "frontend.validSearchAttributes: [{value: {A: 1, B: Int}}]",
+            "[0]: B: It needs a whole number from 0 to 5, but got 'Int'.",
+        ),
+        ("frontend.validSearchAttributes: [{value: [A]}]", "names with values, but got a list."),
+        (
+            "frontend.validSearchAttributes: [{value: {1: 1}}]",
+            "names with values, but got a key that is not text.",
+        ),
+        (
+            "frontend.rps:\n- value: -1",
+            "line 2: frontend.rps[0]: It needs a number of 0 or more, but got -1.",
+        ),
         ("frontend.rps:\n- value: 1\n  constraints: {domain: a}", "Did you mean domainID?"),
         ("frontend.rps:\n- value: 0\n  constraints:\n    domainName:", "domainName has no value"),
         ("frontend.rps:\n- value: 0\n  constraints: {domainName: [a, b]}", "line 3: frontend.rps"),
@@ -65,7 +81,7 @@ def test_the_first_entry_that_matches_counts_and_then_the_one_without_constraint
         ("frontend.rps: 5", "line 1: frontend.rps[0]: It needs keys"),
         ("frontend.rps: []\nFrontend.RPS: []", "given twice"),
         ("history.decisionHeartbeatTimeout: [{value: soon}]", "not a duration"),
-        ("limit.historySize.error: [{constraints: {}}]", "Expected `int`, got `null`"),
+        ("limit.historySize.error: [{constraints: {}}]", "of 1 or more, but got nothing."),
     ],
 )
 def test_a_wrong_file_is_refused_with_the_place(text, why):

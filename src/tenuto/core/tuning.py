@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
+from tenuto.configuring import convert
 from tenuto.core import builtin
 from tenuto.env import DAY, SECOND
 from tenuto.wire import limits
@@ -85,10 +86,7 @@ def parse(key: str, written: Any) -> Any:
     if isinstance(written, str):
         with contextlib.suppress(msgspec.DecodeError):
             written = msgspec.json.decode(written)
-    try:
-        return msgspec.convert(written, KEYS[key].type, strict=False)
-    except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from None
+    return convert(written, KEYS[key].type)
 
 
 class Tuning:
