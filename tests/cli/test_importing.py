@@ -39,11 +39,26 @@ def test_a_dry_run_and_then_an_import(new):
 
 def test_a_problem_gives_an_exit_code_even_when_forced(alone, new):
     alone("wf pause -w order --reason audit")
-    assert "Found 1 problem. Holding 1 run" in new.fails(f"{new.importing} --wait 0")
+    said = new.fails(f"{new.importing} --wait 0")
+    assert "Found 1 problem. Holding 1 run" in said and said.endswith("and import again.\n")
     forced = new.run(f"{new.importing} --wait 0 --force --print_json")
     report = json.loads(forced.stdout)
     assert (forced.exit_code, report["released"]) == (1, 1)
     assert report["problems"][0]["workflow_id"] == "order"
+
+
+def test_force_is_advised_where_another_import_would_not_help(alone, new):
+    new(new.importing)
+    for side in (alone, new):
+        side(f"wf signal -w order -n {'here' if side is new else 'there'}")
+    alone.start("-w later -wt checkout")
+    said = new.fails(new.importing)
+    assert said.endswith("releases them. Import with --force to release the other runs.\n")
+    assert new.fails(f"{new.importing} --force").endswith("Found 1 problem. Released 1 run.\n")
+    alone.start("-w paused -wt checkout")
+    alone("wf pause -w paused --reason audit")
+    said = new.fails(f"{new.importing} --wait 0")
+    assert "import again. If only runs that were not copied remain, import with --force" in said
 
 
 def test_a_terminal_shows_progress_and_is_asked_before_the_release(new):

@@ -572,6 +572,7 @@ async def test_a_run_that_cannot_be_updated_is_counted_as_held(server, source):
 
     report = await source.move(reading=damaged, force=True)
     assert (report.held, report.released) == (1, 0)
+    assert source.job.advice().endswith("stays held until an import can copy it.")
 
 
 async def test_a_failing_decision_takes_a_signal_that_a_later_import_brings(server, source):

@@ -25,7 +25,7 @@ class Source(Server):
         """As the command does. `reading` and `writing` stand between it and either server."""
         old = Side(Through(self.node.channel, reading), self.env, self.domain, rps=rps)
         new = Side(Through(self.target.node.channel, writing), self.env, self.domain)
-        job = Job(old, new, is_dry)
+        job = self.job = Job(old, new, is_dry)
         await self.clock.finish(job.bring(wait * SECOND))
         if not (hold or job.is_dry) and (force or not job.report.problems):
             await self.clock.finish(job.release())

@@ -84,7 +84,7 @@ def import_domain(
             session.finish(job.release())
     finally:
         session.finish(channel.close())
-    _conclude(job.report, print_json, is_dry=dry_run)
+    _conclude(job, print_json)
 
 
 async def _reach(session: Session) -> None:
@@ -121,9 +121,10 @@ def _show(report: Report, is_dry: bool) -> None:
             output.note(f"And {len(report.problems) - _SHOWN:,} more, which --print_json gives.")
 
 
-def _conclude(report: Report, print_json: bool, *, is_dry: bool) -> None:
+def _conclude(job: Job, print_json: bool) -> None:
     from tenuto.views import words
 
+    report, is_dry = job.report, job.is_dry
     if is_dry:
         state = "Nothing was changed."
     elif report.held:
@@ -134,7 +135,6 @@ def _conclude(report: Report, print_json: bool, *, is_dry: bool) -> None:
         output.json_lines([report])
     if report.problems:
         found = words.count(len(report.problems), "problem")
-        advice = " Stop what still uses the source, and import again." * bool(report.held)
-        raise click.ClickException(f"Found {found}. {state}{advice * (not is_dry)}")
+        raise click.ClickException(f"Found {found}. {state} {job.advice()}".rstrip())
     if not print_json:
         output.say(state if is_dry else f"Verified. {state}")

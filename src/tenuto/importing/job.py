@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from tenuto.env import SECOND
 from tenuto.importing import settings
-from tenuto.importing.report import Problem, Report
+from tenuto.importing.report import DIVERGED, NOT_COPIED, Problem, Report
 from tenuto.importing.runs import Copier, Outcome, Result, Unfit
 from tenuto.importing.sides import RunKey, Side
 from tenuto.wire import methods, pb
@@ -84,6 +84,21 @@ class Job:
         held = self._releasable()
         held.sort(key=lambda key: not self._seen[key].is_open)
         await self._each("Releasing", held, one)
+
+    def advice(self) -> str:
+        """The way on for the runs that problems leave held."""
+        report, said = self.report, []
+        if self.is_dry or not report.held:
+            return ""
+        lasting = [problem.is_lasting for problem in report.problems]
+        if not all(lasting):
+            said.append("Stop what still uses the source, and import again.")
+        if any(lasting) and not report.released and self._releasable():
+            when = "If only runs that were not copied remain, import" if said else "Import"
+            said.append(f"{when} with --force to release the other runs.")
+        elif any(lasting):
+            said.append("A run that could not be copied stays held until an import can copy it.")
+        return " ".join(said)
 
     def _releasable(self) -> list[RunKey]:
         """The copy of a run that failed may be behind its source, so it stays held."""
@@ -175,7 +190,7 @@ class Job:
             except (Unfit, ApiError) as error:
                 if isinstance(error, ApiError) and error.retryable:
                     raise
-                self._note(key, f"It could not be copied. {error}")
+                self._note(key, f"{NOT_COPIED} {error}")
                 self._failed[key] = await self._copier.is_held(key)
             else:
                 kin.extend((key, other) for other in outcome.copy.kin)
@@ -192,7 +207,7 @@ class Job:
         self.report.events += outcome.events
         if result == "kept" and outcome.was_used:
             why = copy.refusal or "It has also moved here."
-            self._note(key, f"It has moved at the source, and was not copied. {why}")
+            self._note(key, f"{DIVERGED} {why}")
         elif is_check and outcome.was_used:
             self._note(key, "It moved at the source during the import.")
         is_held = copy.state == "held"

@@ -2,11 +2,19 @@
 
 from msgspec import Struct
 
+NOT_COPIED = "It could not be copied."
+DIVERGED = "It has moved at the source, and was not copied."
+
 
 class Problem(Struct, frozen=True, order=True):
     workflow_id: str
     run_id: str
     problem: str
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it stays when nothing uses the source any more."""
+        return self.problem.startswith((NOT_COPIED, DIVERGED))
 
 
 class Report(Struct):
