@@ -15,8 +15,8 @@ import yaml
 
 import tenuto
 from support.metrics import get
-from support.object_stores import PATH, TOOLS, _serving, _status
 from support.processes import free_port
+from support.tools import PATH, TOOLS, http_status, serving
 from support.watched import order
 from tenuto.system.canary.cases import CASES
 
@@ -121,7 +121,7 @@ async def test_each_query_has_data_under_load_and_rules_see_an_outage(processes,
     async def alerts():
         return {each["metric"]["alertname"] for each in await ask("ALERTS")}
 
-    with _serving(words, tmp_path, {}, lambda: _status(port, "GET", "/-/ready") == 200):
+    with serving(words, tmp_path, {}, lambda: http_status(port, "GET", "/-/ready") == 200):
         async with tenuto.connect(processes.address, domain="shop") as client:
             empty, runs = list(queries()), 0
 
@@ -161,7 +161,7 @@ async def test_statsd_receives_the_metrics_of_a_server_and_a_canary(processes, t
         return yaml.safe_load(text.removesuffix("END\n"))
 
     log = tmp_path / "node.log"
-    with _serving(words, tmp_path, {}, lambda: "server is up" in log.read_text()):
+    with serving(words, tmp_path, {}, lambda: "server is up" in log.read_text()):
         processes.env["TENUTO_METRICS_STATSD_HOST_PORT"] = f"127.0.0.1:{port}"
         processes.env["TENUTO_METRICS_STATSD_FLUSH_INTERVAL"] = "200ms"
         server = await processes.server()

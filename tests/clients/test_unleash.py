@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from support import stores
-from support.object_stores import TOOLS, _serving, _status
 from support.processes import free_port
+from support.tools import TOOLS, http_status, serving
 
 pytestmark = [pytest.mark.clients, pytest.mark.timeout(600)]
 
@@ -31,7 +31,7 @@ def unleash(folder, port):
             "INIT_BACKEND_API_TOKENS": BACKEND,
         }
         words = ["node", TOOLS / "unleash/node_modules/unleash-server/dist/server.js"]
-        with _serving(words, folder, env, lambda: _status(port, "GET", "/health") == 200):
+        with serving(words, folder, env, lambda: http_status(port, "GET", "/health") == 200):
             url = f"http://127.0.0.1:{port}/api/admin/projects/default/features"
             with httpx.Client(headers={"authorization": ADMIN}, timeout=60) as http:
                 yield lambda method, path, body=None: http.request(

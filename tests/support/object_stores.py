@@ -7,20 +7,12 @@ import base64
 import contextlib
 import email.utils
 import hmac
-import http.client
-import os
-import shutil
-import subprocess
-import time
 from pathlib import Path
 
 from support.processes import free_port
+from support.tools import http_status, serving
 
-TOOLS = Path(__file__).parents[2] / ".tools"
-FOLDERS = ["minio/bin", "node/bin", "azurite/node_modules/.bin", "prometheus/usr/bin"]
-PATH = os.pathsep.join([*(str(TOOLS / folder) for folder in FOLDERS), *os.get_exec_path()])
 BUCKET = "payloads"
-START_SECONDS = 180
 
 
 @contextlib.contextmanager
@@ -36,7 +28,9 @@ def minio(folder, port=None):
         "MINIO_UPDATE": "off",
         "MINIO_CALLHOME_ENABLE": "off",
     }
-    with _serving(words, folder, env, lambda: _status(port, "GET", "/minio/health/cluster") == 200):
+    with serving(
+        words, folder, env, lambda: http_status(port, "GET", "/minio/health/cluster") == 200
+    ):
         yield (
             f"s3://{BUCKET}/prefix?endpoint=http://127.0.0.1:{port}",
             {"AWS_ACCESS_KEY_ID": user, "AWS_SECRET_ACCESS_KEY": password},
@@ -51,36 +45,11 @@ def azurite(folder):
     words = ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", str(port)]
     words += ["--disableTelemetry", "--silent", "--skipApiVersionCheck"]
     env = {"AZURITE_ACCOUNTS": f"{account}:{key}"}
-    with _serving(words, folder, env, lambda: _create_container(port, account, key) in (201, 409)):
+    with serving(words, folder, env, lambda: _create_container(port, account, key) in (201, 409)):
         yield (
             f"az://{BUCKET}/prefix?endpoint=http://127.0.0.1:{port}/{account}",
             {"AZURE_STORAGE_ACCOUNT_NAME": account, "AZURE_STORAGE_ACCOUNT_KEY": key},
         )
-
-
-@contextlib.contextmanager
-def _serving(words, folder, env, ready):
-    assert shutil.which(words[0], path=PATH), f"{words[0]} is missing. `make test-all` installs it."
-    log = folder / f"{Path(words[0]).name}.log"
-    env = env | {"PATH": PATH, "HOME": str(folder)}
-    with log.open("w") as file:
-        process = subprocess.Popen(words, cwd=folder, env=env, stdout=file, stderr=file)
-    try:
-        deadline = time.monotonic() + START_SECONDS
-        while not ready():
-            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.05)
-        yield
-    finally:
-        process.kill()
-        process.wait()
-
-
-def _status(port, method, path, headers=()):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
-    with contextlib.closing(connection), contextlib.suppress(OSError):
-        connection.request(method, path, headers=dict(headers))
-        return connection.getresponse().status
 
 
 def _create_container(port, account, key):
@@ -91,4 +60,4 @@ def _create_container(port, account, key):
     lines += [f"/{account}{path}", "restype:container"]
     signature = hmac.digest(base64.b64decode(key), "\n".join(lines).encode(), "sha256")
     headers["Authorization"] = f"SharedKey {account}:{base64.b64encode(signature).decode()}"
-    return _status(port, "PUT", f"{path}?restype=container", headers)
+    return http_status(port, "PUT", f"{path}?restype=container", headers)
