@@ -52,6 +52,7 @@ from tenuto.store.sqlite_search import Searcher
 from tenuto.wire.limits import MIB
 
 _SLOW_SYNC = 2 * MILLISECOND
+_PER_BATCH = 50  # Microseconds. A large commit takes long on any disk, and a thread adds to that.
 
 _OR_REPLACE_DATA = "ON CONFLICT DO UPDATE SET data = excluded.data, crc = excluded.crc"
 _STATEMENTS: dict[type, tuple[str, ...]] = {
@@ -152,14 +153,14 @@ class SqliteStore:
         self._turn = asyncio.Lock()
         self._sync_time = 0  # A running average.
 
-    async def _transaction[T](self, work: Callable[[], T]) -> T:
+    async def _transaction[T](self, work: Callable[[], T], batches: int = 0) -> T:
         """The caller holds `_turn`."""
         db = self._writer
         try:
             db.execute("BEGIN IMMEDIATE")
             try:
                 result = work()
-                await self._sync()
+                await self._sync(batches)
             finally:
                 if db.in_transaction:
                     db.execute("ROLLBACK")
@@ -167,12 +168,12 @@ class SqliteStore:
             raise StoreError(f"SQLite could not commit: {explain(error, db)}") from error
         return result
 
-    async def _sync(self) -> None:
+    async def _sync(self, batches: int) -> None:
         if self._sync_time < _SLOW_SYNC or self._spare is self._writer:
-            self._timed_commit()
+            self._timed_commit(batches)
             return
         self._reader = self._spare
-        syncing = asyncio.ensure_future(self._env.threads.run(self._timed_commit))
+        syncing = asyncio.ensure_future(self._env.threads.run(lambda: self._timed_commit(batches)))
         try:
             await asyncio.shield(syncing)
         finally:
@@ -180,10 +181,11 @@ class SqliteStore:
                 await asyncio.wait([syncing])
             self._reader = self._writer
 
-    def _timed_commit(self) -> None:
+    def _timed_commit(self, batches: int) -> None:
         began = self._env.clock.now()
         self._writer.execute("COMMIT")
-        took = min(self._env.clock.now() - began, 4 * _SLOW_SYNC)  # One checkpoint is no trend.
+        took = self._env.clock.now() - began - batches * _PER_BATCH
+        took = max(min(took, 4 * _SLOW_SYNC), 0)  # One checkpoint is no trend.
         self._sync_time += (took - self._sync_time) // 8
 
     async def claims(self) -> dict[int, Claim]:
@@ -212,7 +214,7 @@ class SqliteStore:
 
     async def commit(self, batches: Sequence[Batch]) -> list[Outcome]:
         async with self._turn:
-            return await self._transaction(lambda: self._write(batches))
+            return await self._transaction(lambda: self._write(batches), len(batches))
 
     def _write(self, batches: Sequence[Batch]) -> list[Outcome]:
         epochs, committed = self._epochs, Outcome.COMMITTED
