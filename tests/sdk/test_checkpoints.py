@@ -140,6 +140,29 @@ async def test_a_reset_can_repeat_a_failed_step_alone(world):
     assert began == [0, 1, 2, 3, 3, 4]
 
 
+async def test_a_reset_spares_the_steps_before_concurrent_ones_of_which_one_failed(world):
+    began = []
+
+    @tenuto.activity(local=True)
+    async def step(n: int) -> None:
+        began.append(n)
+        if began == [0, 1, 2]:
+            raise tenuto.Failure("declined")
+
+    @tenuto.workflow
+    async def flow() -> None:
+        await step(0)
+        await asyncio.gather(step(1), step(2))
+
+    await world.serve(flow)
+    handle = await world.start(flow)
+    with pytest.raises(tenuto.WorkflowError, match="declined"):
+        await handle.result()
+    await handle.reset("last", "mended")
+    await world.finish(world.client.handle(flow.options(id="w")).result())
+    assert began == [0, 1, 2, 1, 2]
+
+
 async def test_history_shows_quick_steps_during_a_slow_one(world):
     flow, began = stairs(lambda n: world.server.env.sleep(MINUTE) if n == 3 else idle(n))
     await world.serve(flow)
@@ -229,3 +252,32 @@ async def test_a_repeat_counts_once_and_what_is_unusual_is_left_to_the_completio
     await server.clock.advance(11)
     assert await recorded(server) == [b"a", b"b"]
     assert not await save(server, await server.decision(), 0, b"of a transient decision")
+
+
+async def test_a_pause_lets_a_slow_step_after_quick_ones_finish(world):
+    async def pause(n):
+        if n == 2 and began.count(2) == 1:
+            await world.client.handle(flow.run.options(id="w")).pause()
+            await world.server.env.sleep(SECOND)
+
+    flow, began = stairs(pause)
+    await world.serve(flow)
+    handle = await world.start(flow.run)
+    await world.advance(60)
+    assert began == [0, 1, 2] and b"2" in await recorded(world.server)
+    await handle.resume()
+    await world.finish(handle.result())
+    assert began == [0, 1, 2, 3, 4]
+
+
+async def test_a_step_that_fails_during_a_pause_is_recorded(world):
+    async def pause(n):
+        if n == 2 and began.count(2) == 1:
+            await world.client.handle(flow.run.options(id="w")).pause()
+            raise tenuto.Failure("declined")
+
+    flow, began = stairs(pause)
+    await world.serve(flow)
+    with pytest.raises(tenuto.WorkflowError, match="declined"):
+        await world.run(flow.run)
+    assert began == [0, 1, 2]

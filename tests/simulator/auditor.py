@@ -52,6 +52,8 @@ class Auditor:
                 )
                 if old and old.live.pause and head.live.pause == old.live.pause:
                     started = _started_tasks(head) - _started_tasks(old)
+                    if old.decision and old.decision.checkpoints and head.decision:
+                        started.discard(head.decision.task.started_at)  # For the step in hand.
                     self._world.expect(not started, f"A paused run started tasks at {started}.")
                 touched.update(self._note_lanes(write.run_id, head))
         for lane in sorted(touched):

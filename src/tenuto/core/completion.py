@@ -57,6 +57,8 @@ def complete(
         decisions.time_out(turn, run, decision)
         raise NotFound("The decision task has only sent heartbeats for too long.")
 
+    # One that only shows its checkpoints has a step in hand, whose outcome a pause must not lose.
+    goes_on = 0 < len(decision.checkpoints) == len(request.decisions) and not run.buffer
     local: dict[str, ActivityTask] = {}
     is_discarded = False
     try:
@@ -85,7 +87,8 @@ def complete(
         following.first_scheduled_at = decision.first_scheduled_at
     # A transient decision goes through the task list, where it backs off and may find a
     # better worker.
-    inline = request.return_new_decision_task and not (following.task.attempt or run.live.pause)
+    is_held = following.task.attempt or (run.live.pause and not goes_on)
+    inline = request.return_new_decision_task and not is_held
     return Completed(
         decisions.start(turn, run, request.identity, holder) if inline else None,
         local,

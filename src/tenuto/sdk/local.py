@@ -55,7 +55,7 @@ class LocalActivities:
 
     @property
     def has_failed(self) -> bool:
-        return bool(self._finished) and not self._finished[0][1][0]
+        return not all(ok for _, (ok, _) in self._finished)
 
     def start(self, execution: Execution) -> None:
         """Start what the code is waiting for. All that led to it must be durable by now."""
