@@ -202,3 +202,36 @@ async def test_an_outcome_from_elsewhere_is_no_failure_but_a_timeout_is(world):
     await world.advance(2)
     assert {"run_activity slow", "run_activity later"} <= {span.name for span in spans.all()}
     assert spans.failed() == ["run_activity slow"]
+
+
+async def test_a_handler_has_its_span_though_a_later_close_is_refused(world):
+    spans = Spans(world)
+
+    @tenuto.activity(local=True)
+    async def step(is_last: bool) -> None:
+        if is_last:
+            await world.client.handle(Flow.run.options(id="w")).signal(Flow.late)
+
+    class Flow:
+        is_done = False
+
+        @tenuto.workflow
+        async def run(self) -> None:
+            await tenuto.wait_until(lambda: self.is_done)
+            await step(True)
+
+        @tenuto.signal
+        async def go(self) -> None:
+            await step(False)
+            self.is_done = True
+
+        @tenuto.signal
+        def late(self) -> None:
+            pass
+
+    await world.serve(Flow)
+    handle = await world.start(Flow.run)
+    await handle.signal(Flow.go)
+    await world.finish(handle.result())
+    names = sorted(span.name for span in spans.all() if span.name.startswith(("handle", "run_w")))
+    assert names == ["handle_signal go", "handle_signal late", "run_workflow Flow"]

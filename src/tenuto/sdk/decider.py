@@ -252,6 +252,9 @@ class Decider:
                 if self.stopping or not await saved.save(execution):
                     return
                 local.checkpointed()
+                afterwards, execution.afterwards = execution.afterwards, []
+                for tell in afterwards:
+                    tell()
             if not self.stopping:
                 local.start(execution)
             if not local.busy:
