@@ -270,6 +270,22 @@ async def test_a_pause_lets_a_slow_step_after_quick_ones_finish(world):
     assert began == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("news", ["signal", "query"])
+async def test_news_for_a_paused_run_does_not_cut_off_its_slow_step(world, news):
+    flow, began = stairs(lambda _: world.server.env.sleep(10 * SECOND), 1)
+    await world.serve(flow)
+    handle = await world.start(flow.run)
+    await world.advance(1)
+    await handle.pause()
+    telling = world.server.signal() if news == "signal" else handle.query(flow.read)
+    await world.finish(asyncio.gather(telling, return_exceptions=True))
+    await world.advance(60)
+    assert b"0" in await recorded(world.server)
+    await handle.resume()
+    await world.finish(handle.result())
+    assert began == [0]
+
+
 async def test_a_step_that_fails_during_a_pause_is_recorded(world):
     async def pause(n):
         if n == 2 and began.count(2) == 1:

@@ -2,7 +2,7 @@
 
 from tenuto.api import history, polls
 from tenuto.api.call import Call
-from tenuto.core import checkpoints, checks, completion, decisions
+from tenuto.core import checkpoints, checks, completion, decisions, events
 from tenuto.core.run import Run
 from tenuto.core.workflow import Turn
 from tenuto.wire import pb
@@ -78,8 +78,11 @@ async def hold(call: Call, token: bytes) -> bool:
     """Wait while a decision runs local activities. Says whether anything waits for its end."""
 
     def should_end(run: Run) -> bool:
-        asked = call.engine.queries.wants_decision(run.run_id, token)
-        return asked or bool(run.buffer) or decisions.matching(run, call.token) is None
+        if decisions.matching(run, call.token) is None:
+            return True
+        if run.live.pause:  # No decision would follow, and the step in hand would be cut off.
+            return events.is_congested(run)
+        return bool(run.buffer) or call.engine.queries.wants_decision(run.run_id, token)
 
     runs = call.engine.runs
     await runs.until(call.task(), should_end, min(call.limits.history_poll, call.timeout // 2))

@@ -46,9 +46,13 @@ class Congested(Exception):
         self.run_id = run.run_id
 
 
+def is_congested(run: Run) -> bool:
+    return len(run.buffer) >= limits.BUFFERED_EVENTS or run.buffer_bytes >= limits.BUFFERED_BYTES
+
+
 def admit(run: Run) -> None:
     """Push back on a sender while the buffer is full."""
-    if len(run.buffer) >= limits.BUFFERED_EVENTS or run.buffer_bytes >= limits.BUFFERED_BYTES:
+    if is_congested(run):
         raise Congested(run)
 
 
