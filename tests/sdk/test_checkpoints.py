@@ -173,6 +173,23 @@ async def test_history_shows_quick_steps_during_a_slow_one(world):
     assert began == [0, 1, 2, 3, 4] and times[3] - times[2] >= 60
 
 
+async def test_a_slow_step_may_end_just_as_its_worker_stops_waiting(world, monkeypatch):
+    ended = asyncio.Event()
+    call_later = world.server.clock.call_later
+
+    def at_once(delay, callback):
+        if delay == 20 * MILLISECOND:
+            return call_later(delay, lambda: (callback(), ended.set()))
+        return call_later(delay, callback)
+
+    monkeypatch.setattr(world.server.clock, "call_later", at_once)
+    flow, began = stairs(lambda n: ended.wait() if n == 2 else idle(n))
+    await world.serve(flow)
+    await world.run(flow.run)
+    assert await recorded(world.server) == [b"0", b"1", b"", b"2", b"3", b"4"]
+    assert began == [0, 1, 2, 3, 4] and "DecisionFailed" not in await world.server.story()
+
+
 async def test_the_workflows_clock_keeps_up_with_quick_steps(world):
     truth = []
 

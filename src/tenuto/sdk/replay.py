@@ -71,6 +71,7 @@ class Replay:
                 elif field == _COMPLETED:
                     # Side effects and versions need the decision's markers before the code runs.
                     self._ahead = None if self._started is None else []
+                    self.execution.deferring = False  # Until its marker, also in an echo.
                 elif field and (handler := _HANDLERS.get(field)):
                     self._at = event_id
                     handler(self, getattr(event, field))
