@@ -71,8 +71,8 @@ async def test_lanes_stay_exact_through_kills(processes):
             for id, (began, ended) in spans.items()
         ]
         assert laned.most_at_once(held) == laned.limit_of(lane)
-        # Of two that hold places, one may be read from a database server while the other begins.
-        assert store.is_shared or held == list(spans.values())
+        # Each offer travels by itself, so two that hold places may begin in either order.
+        assert laned.limit_of(lane) > 1 or held == list(spans.values())
     assert '"level":"error"' not in "".join(
         log.read_text() for log in processes.folder.glob("*.log")
     )
