@@ -186,7 +186,7 @@ bench: $(VENV)/installed-bench .tools/node_modules .tools/peers $(STORES:%=.tool
 	$(BIN)/python benchmarks/cpu.py
 	$(BIN)/python benchmarks/metrics.py
 
-# About 30 minutes, and 3 GB of disk.
+# About an hour, and 3 GB of disk.
 bench-load: $(VENV)/installed
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/overload.py

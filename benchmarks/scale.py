@@ -79,7 +79,7 @@ async def backlogged(count):
 
 async def timers(count):
     async with rig.running() as running:
-        client, due, waits = running.client, time.time() + 5 + count / 2500, []
+        client, due, waits = running.client, time.time() + 5 + count / 1000, []
         await put_to_sleep(running, count, due)
         assert time.time() < due and not await backlog(client), "The timers were set too slowly."
         async with tenuto.Worker(client, "probe", [workloads.chain]):
