@@ -8,6 +8,7 @@ import pytest
 
 import tenuto
 from support.clock import settle
+from tenuto.wire import methods
 
 
 @pytest.fixture(autouse=True)
@@ -133,3 +134,24 @@ async def test_a_stopping_worker_lets_its_session_finish_and_opens_no_other(worl
     assert (await handle.result())[0] == ["a"] * 3
     await world.serve(where, task_list="gpu", resources={"b": 1})
     assert (await world.finish(waiting.result()))[0] == ["b"] * 3
+
+
+async def test_a_run_that_closes_while_its_session_opens_is_no_error(world, monkeypatch, caplog):
+    call, closed = world.client.channel.call, []
+
+    async def late(method, request, *rest):
+        if method is methods.SIGNAL and not closed:
+            closed.append(await world.server.on("TerminateWorkflowExecution", "w"))
+        return await call(method, request, *rest)
+
+    @tenuto.workflow
+    async def brief() -> str:
+        async with tenuto.session() as session:
+            return session.resource
+
+    monkeypatch.setattr(world.client.channel, "call", late)
+    await world.serve(brief, resources={"only": 1})
+    await world.start(brief)
+    await world.advance(1)
+    assert closed and "raised" not in caplog.text
+    assert (await world.run(brief)).startswith("only@")

@@ -17,6 +17,7 @@ from tenuto.sdk.context import current_activity
 from tenuto.sdk.polling import Slots
 from tenuto.sdk.running import Busy
 from tenuto.wire import methods, pb
+from tenuto.wire.errors import AlreadyCompleted
 
 
 class Resource:
@@ -109,6 +110,8 @@ class Resource:
             )
             await client.call(methods.SIGNAL, request, patience=None)
             await asyncio.shield(ended)
+        except AlreadyCompleted:
+            pass  # Its run closed before it heard of the session.
         finally:
             self._sessions.pop(session_id, None)
             resolve(ended, None)
